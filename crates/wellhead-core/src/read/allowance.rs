@@ -1,0 +1,71 @@
+//! How much one turn reads, and in what chunks.
+
+use std::time::Duration;
+
+use super::Budget;
+
+/// Bounds the records that are held in memory at once.
+const LARGEST_CHUNK: usize = 4096;
+/// Bounds how long a slow reader's first record waits for the rest of its chunk.
+const LONGEST_CHUNK: Duration = Duration::from_millis(50);
+const CHUNK_GROWTH: usize = 16;
+
+/// When a reader checkpoints.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReadLimits {
+    /// The pause after a reader was idle. Shorter costs CPU; longer delays records.
+    pub poll_interval: Duration,
+    /// Checkpoint after this many records. A runner may hold that many in memory for each split.
+    pub max_records: usize,
+    /// Checkpoint after this long, the time of fused steps included. Shorter costs a bundle more
+    /// often; longer delays the watermark, acknowledgements and other splits.
+    pub max_time: Duration,
+}
+
+/// Hands out the budget of each chunk of one turn.
+///
+/// Fused steps run between chunks, and their cost is unknown at first. So chunks start at one
+/// record and grow only while the pace so far says that they fit into the time that is left.
+#[derive(Debug)]
+pub struct Allowance {
+    limits: ReadLimits,
+    records: usize,
+    started: bool,
+}
+
+impl Allowance {
+    /// The allowance of a new turn.
+    pub fn new(limits: ReadLimits) -> Self {
+        Self {
+            limits,
+            records: 0,
+            started: false,
+        }
+    }
+
+    /// The next chunk's budget, `elapsed` into the turn, or `None` when it is time to checkpoint.
+    /// Every turn gets at least one.
+    pub fn next(&self, elapsed: Duration) -> Option<Budget> {
+        let records_left = self.limits.max_records.saturating_sub(self.records);
+        let time_left = self.limits.max_time.saturating_sub(elapsed);
+        if self.started && (records_left == 0 || time_left.is_zero()) {
+            return None;
+        }
+        let fitting = time_left.as_nanos() * self.records as u128 / elapsed.as_nanos().max(1);
+        let records = usize::try_from(fitting)
+            .unwrap_or(usize::MAX)
+            .min(self.records.saturating_mul(CHUNK_GROWTH))
+            .min(records_left)
+            .clamp(1, LARGEST_CHUNK);
+        Some(Budget {
+            records,
+            time: time_left.min(LONGEST_CHUNK),
+        })
+    }
+
+    /// Notes that a chunk of `records` was read.
+    pub fn spend(&mut self, records: usize) {
+        self.started = true;
+        self.records += records;
+    }
+}

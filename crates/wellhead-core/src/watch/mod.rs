@@ -1,0 +1,16 @@
+//! Watch: poll, drop what was seen, emit what is new, until a termination condition holds.
+
+mod hash;
+mod restriction;
+mod round;
+mod seen;
+mod spec;
+mod termination;
+mod tracker;
+
+pub use hash::KeyHash;
+pub use restriction::{Outputs, Polling, WatchRestriction};
+pub use round::{Offer, PollFn, Promise, Round};
+pub use spec::{Cadence, Clocks, Dedup, Polled, WatchSpec};
+pub use termination::{Limit, Termination, TerminationCondition, TerminationState};
+pub use tracker::{WatchClaim, WatchTracker};

@@ -1,0 +1,116 @@
+//! One poll, as its author sees it.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+
+use super::{Dedup, Polling};
+use crate::{Result, Timestamp, Timestamped};
+
+/// Lists the current outputs of an input. Watch keeps the new ones.
+///
+/// It keeps nothing between polls: they may run on different workers, and again after a failure.
+///
+/// ```
+/// use wellhead_core::Result;
+/// use wellhead_core::watch::{PollFn, Promise, Round};
+///
+/// struct Words;
+///
+/// impl PollFn for Words {
+///     type Input = String;
+///     type Output = String;
+///
+///     fn poll(&self, text: &String, round: &mut Round<'_, String>) -> Result<Promise> {
+///         for word in text.split(' ') {
+///             round.offer(word.as_bytes(), round.time(), || word.to_owned());
+///         }
+///         Ok(Promise::Watermark(round.time()))
+///     }
+/// }
+/// ```
+pub trait PollFn {
+    /// What is watched.
+    type Input;
+    /// What is found.
+    type Output;
+
+    /// Offers every output that `input` has now.
+    fn poll(&self, input: &Self::Input, round: &mut Round<'_, Self::Output>) -> Result<Promise>;
+}
+
+/// What a poll says about later polls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Promise {
+    /// Nothing: the watermark is inferred from the new outputs.
+    Inferred,
+    /// No later output lies before this time.
+    Watermark(Timestamp),
+    /// There will be no later output.
+    Complete,
+}
+
+/// What became of an offered key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Offer {
+    /// Its output will be emitted.
+    New,
+    /// It was seen before, or lies behind the timestamp cursor.
+    Seen,
+    /// It was new, but there was no output to build. It is not remembered.
+    Withdrawn,
+}
+
+/// Collects the new outputs of one poll.
+pub struct Round<'a, O> {
+    pub(super) from: &'a Polling,
+    pub(super) dedup: Dedup,
+    pub(super) time: Timestamp,
+    pub(super) keys: HashMap<u128, Timestamp>,
+    pub(super) outputs: Vec<Timestamped<O>>,
+}
+
+impl<O> Round<'_, O> {
+    /// The wall time of this poll: when it began, or under [`Cadence::Ticks`](super::Cadence) its
+    /// tick.
+    pub fn time(&self) -> Timestamp {
+        self.time
+    }
+
+    /// The latest event time of earlier rounds, under the timestamp cursor.
+    pub fn newest(&self) -> Option<Timestamp> {
+        self.from.newest
+    }
+
+    /// Offers the output with `key`. `build` runs only if the key is new. Of two offers of one key,
+    /// the first wins.
+    pub fn offer(&mut self, key: &[u8], timestamp: Timestamp, build: impl FnOnce() -> O) -> Offer {
+        let Ok(offer) = self.try_offer::<Infallible>(key, || {
+            let value = build();
+            Ok(Some(Timestamped { value, timestamp }))
+        });
+        offer
+    }
+
+    /// Like [`Self::offer`], where finding the output and its time costs something, can fail, or
+    /// can come to nothing.
+    pub fn try_offer<E>(
+        &mut self,
+        key: &[u8],
+        build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
+    ) -> Result<Offer, E> {
+        let hash = (self.dedup != Dedup::Off).then(|| self.from.hash.of(key));
+        if hash.is_some_and(|h| self.from.seen.contains(h) || self.keys.contains_key(&h)) {
+            return Ok(Offer::Seen);
+        }
+        let Some(output) = build()? else {
+            return Ok(Offer::Withdrawn);
+        };
+        // The key that would prove it new may have been retired.
+        if Some(output.timestamp) < self.dedup.floor(self.from.newest) {
+            return Ok(Offer::Seen);
+        }
+        self.keys.extend(hash.map(|hash| (hash, output.timestamp)));
+        self.outputs.push(output);
+        Ok(Offer::New)
+    }
+}

@@ -1,0 +1,88 @@
+//! The keys that were emitted: sorted, packed 128-bit hashes.
+
+use crate::codec::{Reader, Writer, damaged};
+use crate::{Result, Timestamp};
+
+/// 16 bytes a key, or 24 when keys are retired by time.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct SeenSet {
+    /// Strictly ascending.
+    hashes: Vec<u128>,
+    /// The event time of each hash, or empty when keys are kept for ever.
+    times: Vec<Timestamp>,
+}
+
+impl SeenSet {
+    pub(super) fn len(&self) -> usize {
+        self.hashes.len()
+    }
+
+    pub(super) fn contains(&self, hash: u128) -> bool {
+        // Hashes are uniform, so a hash's value says where it lies to within about the square root
+        // of the length. Searching there first saves most cache misses of a binary search.
+        let length = self.hashes.len();
+        let guess = (((hash >> 64) * length as u128) >> 64) as usize;
+        let reach = 1 << (length.max(1).ilog2() / 2 + 1);
+        let near = &self.hashes[guess.saturating_sub(reach)..length.min(guess + reach)];
+        let haystack = match (near.first(), near.last()) {
+            (Some(&first), Some(&last)) if (first..=last).contains(&hash) => near,
+            _ => &self.hashes,
+        };
+        haystack.binary_search(&hash).is_ok()
+    }
+
+    /// This set and `added`, which is sorted and holds no hash of this set, kept for ever.
+    pub(super) fn with(&self, added: &[(u128, Timestamp)]) -> Self {
+        let mut hashes = Vec::with_capacity(self.len() + added.len());
+        let mut rest = self.hashes.as_slice();
+        for &(hash, _) in added {
+            let (before, after) = rest.split_at(rest.partition_point(|&old| old < hash));
+            hashes.extend_from_slice(before);
+            hashes.push(hash);
+            rest = after;
+        }
+        hashes.extend_from_slice(rest);
+        Self {
+            hashes,
+            times: Vec::new(),
+        }
+    }
+
+    /// This set and `added`, less every key whose time is before `floor`. A key that was stored
+    /// without a time, because retirement was off then, is never retired.
+    pub(super) fn with_retiring(&self, added: &[(u128, Timestamp)], floor: Timestamp) -> Self {
+        let times = self.times.iter().copied();
+        let old = self.hashes.iter().copied();
+        let mut kept: Vec<_> = old
+            .zip(times.chain(std::iter::repeat(Timestamp::MAX)))
+            .chain(added.iter().copied())
+            .filter(|&(_, time)| time >= floor)
+            .collect();
+        // Two sorted runs, which the stable sort merges in linear time.
+        kept.sort_by_key(|&(hash, _)| hash);
+        let (hashes, times) = kept.into_iter().unzip();
+        Self { hashes, times }
+    }
+
+    pub(super) fn write(&self, writer: &mut Writer) -> Result<()> {
+        writer.put(&(self.len(), !self.times.is_empty()))?;
+        writer.put_packed(self.hashes.iter().map(|hash| hash.to_le_bytes()));
+        writer.put_packed(self.times.iter().map(|time| time.micros().to_le_bytes()));
+        Ok(())
+    }
+
+    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self> {
+        let (length, timed): (usize, bool) = reader.take()?;
+        let hashes = reader.take_packed(length)?.iter();
+        let hashes: Vec<_> = hashes.map(|bytes| u128::from_le_bytes(*bytes)).collect();
+        if !hashes.is_sorted_by(|a, b| a < b) {
+            return Err(damaged("its seen keys are out of order"));
+        }
+        let times = reader.take_packed(if timed { length } else { 0 })?.iter();
+        let times = times.map(|bytes| Timestamp::from_micros(i64::from_le_bytes(*bytes)));
+        Ok(Self {
+            hashes,
+            times: times.collect(),
+        })
+    }
+}

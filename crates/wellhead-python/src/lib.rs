@@ -1,0 +1,39 @@
+//! `wellhead._native`: conversion between Python and the Rust rules.
+//!
+//! Calls into the rules run detached from the interpreter, and the adapters of Python sources and
+//! poll functions attach again. So no thread waits for a lock while it holds the GIL.
+
+mod chunk;
+mod convert;
+mod read;
+mod stage;
+mod watch;
+
+use pyo3::prelude::*;
+
+#[pymodule]
+mod _native {
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::read::{
+        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, close_parked_readers, split_source,
+    };
+    #[pymodule_export]
+    use crate::stage::{Resume, Stage};
+    #[pymodule_export]
+    use crate::watch::{
+        FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,
+        check_pattern,
+    };
+
+    #[pymodule_init]
+    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
+        // Levels are not cached, so logging may be configured after the import. A second import of
+        // the module finds the logger installed, which is as good.
+        let _ = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?
+            .set_prefix("wellhead")
+            .install();
+        Ok(())
+    }
+}

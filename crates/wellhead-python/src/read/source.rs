@@ -1,0 +1,156 @@
+//! A source written in Python, as a Rust source.
+//!
+//! The calls for each record go straight to the user's reader. All others go through the adapters
+//! of `wellhead._source_adapter`, which check what the user's code returns.
+
+use std::time::Instant;
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use wellhead::read::{
+    Budget, Checkpoint, DEFAULT_SPLITS, ReadStatus, UnboundedReader, UnboundedSource,
+    initial_splits,
+};
+use wellhead::{ErrorKind, Result, Timestamp, Timestamped};
+
+use crate::convert::{EventTimes, carry, in_python, raise};
+
+/// Holds a `SourceAdapter`.
+pub(super) struct PythonSource(pub(super) Py<PyAny>);
+
+impl UnboundedSource for PythonSource {
+    type Mark = Vec<u8>;
+    type Reader = PythonReader;
+
+    fn split(&self, desired: usize) -> Result<Vec<Self>> {
+        let returned = in_python(|py| self.0.call_method1(py, "split", (desired,)))?;
+        Python::attach(|py| {
+            let adapters = self.0.call_method1(py, "adapt_splits", (returned,));
+            let adapters = adapters.and_then(|list| list.extract::<Vec<Py<PyAny>>>(py));
+            let adapters = adapters.map_err(|error| carry(ErrorKind::Contract, error))?;
+            Ok(adapters.into_iter().map(Self).collect())
+        })
+    }
+
+    fn open(&self, mark: Option<Vec<u8>>) -> Result<PythonReader> {
+        in_python(|py| {
+            let mark = mark.map(|mark| PyBytes::new(py, &mark));
+            let adapter = self.0.bind(py).call_method1("open", (mark,))?;
+            Ok(PythonReader {
+                reader: adapter.getattr("reader")?.unbind(),
+                times: EventTimes::new(adapter.getattr("event_time")?)?,
+                adapter: adapter.unbind(),
+                started: false,
+            })
+        })
+    }
+}
+
+pub(super) struct PythonReader {
+    /// A `ReaderAdapter`.
+    adapter: Py<PyAny>,
+    reader: Py<PyAny>,
+    times: EventTimes,
+    started: bool,
+}
+
+impl PythonReader {
+    fn step(&mut self, py: Python<'_>) -> PyResult<bool> {
+        let method = if std::mem::replace(&mut self.started, true) {
+            intern!(py, "advance")
+        } else {
+            intern!(py, "start")
+        };
+        let answer = self.reader.bind(py).call_method0(method)?;
+        answer.extract().or_else(|_| {
+            let adapter = self.adapter.bind(py);
+            adapter
+                .call_method1("has_record", (method, answer))?
+                .extract()
+        })
+    }
+
+    /// Whether the reader ran dry before the budget ran out.
+    fn fill(
+        &mut self,
+        py: Python<'_>,
+        batch: &mut Vec<Timestamped<Py<PyAny>>>,
+        budget: Budget,
+    ) -> PyResult<bool> {
+        let began = Instant::now();
+        for _ in 0..budget.records {
+            if !self.step(py)? {
+                return Ok(true);
+            }
+            let reader = self.reader.bind(py);
+            let value = reader.call_method0(intern!(py, "get_current"))?.unbind();
+            let time = reader.call_method0(intern!(py, "get_current_timestamp"))?;
+            let timestamp = self.times.read(time)?;
+            batch.push(Timestamped { value, timestamp });
+            if began.elapsed() >= budget.time {
+                break;
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl UnboundedReader for PythonReader {
+    type Record = Py<PyAny>;
+    type Mark = Vec<u8>;
+
+    fn read(
+        &mut self,
+        batch: &mut Vec<Timestamped<Py<PyAny>>>,
+        budget: Budget,
+    ) -> Result<ReadStatus> {
+        Ok(if !in_python(|py| self.fill(py, batch, budget))? {
+            ReadStatus::More
+        } else if self.watermark()? == Timestamp::MAX {
+            ReadStatus::Finished
+        } else {
+            ReadStatus::Idle
+        })
+    }
+
+    fn watermark(&mut self) -> Result<Timestamp> {
+        in_python(|py| self.adapter.call_method0(py, "watermark")?.extract(py))
+            .map(Timestamp::from_micros)
+    }
+
+    fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
+        in_python(|py| {
+            let (mark, hook): (Option<Bound<'_, PyBytes>>, Option<Py<PyAny>>) = self
+                .adapter
+                .bind(py)
+                .call_method0("checkpoint")?
+                .extract()?;
+            let checkpoint = Checkpoint {
+                mark: mark.map(|mark| mark.as_bytes().to_vec()),
+                acknowledgement: None,
+            };
+            Ok(match hook {
+                Some(hook) => checkpoint
+                    .on_commit(move || in_python(move |py| hook.into_bound(py).call0().map(drop))),
+                None => checkpoint,
+            })
+        })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        in_python(|py| self.adapter.call_method0(py, "close").map(drop))
+    }
+}
+
+/// The adapters of the splits of `source`, and the exception that kept it whole, if one did.
+#[pyfunction]
+pub(crate) fn split_source(
+    source: Py<PyAny>,
+    desired: Option<usize>,
+) -> PyResult<(Vec<Py<PyAny>>, Option<PyErr>)> {
+    let desired = desired.unwrap_or(DEFAULT_SPLITS);
+    let outcome = initial_splits(PythonSource(source), desired).map_err(raise)?;
+    let splits = outcome.splits.into_iter().map(|split| split.0).collect();
+    Ok((splits, outcome.failure.map(raise)))
+}

@@ -1,0 +1,166 @@
+//! Open readers, and the turns that drive them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use pyo3::types::PyBytes;
+use wellhead::Timestamp;
+use wellhead::host::{self, ReadSettings, ReaderCache, SplitId};
+use wellhead::read::{self, ReadLimits};
+
+use super::ReadRestriction;
+use super::source::{PythonReader, PythonSource};
+use crate::chunk::{Chunk, pack};
+use crate::convert::{duration, in_python, lock, raise};
+
+type Cache = ReaderCache<PythonReader>;
+
+/// Each read's cache, for as long as one of its DoFn instances lives.
+static CACHES: Mutex<BTreeMap<u64, Weak<Cache>>> = Mutex::new(BTreeMap::new());
+
+/// Closes the parked readers of every read, for a process that exits without tearing its DoFns down.
+#[pyfunction]
+pub(crate) fn close_parked_readers(py: Python<'_>) {
+    let caches: Vec<_> = lock(py, &CACHES)
+        .values()
+        .filter_map(Weak::upgrade)
+        .collect();
+    py.detach(|| caches.iter().for_each(|cache| cache.close_all()));
+}
+
+fn ended(what: &str) -> PyErr {
+    PyValueError::new_err(format!("{what} has ended"))
+}
+
+/// One DoFn instance's share of the readers of its read.
+#[pyclass(module = "wellhead._native")]
+pub(crate) struct Readers {
+    cache: Option<Arc<Cache>>,
+    settings: ReadSettings,
+    bundle_began: Timestamp,
+}
+
+#[pymethods]
+impl Readers {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        transform: u64,
+        #[pyo3(from_py_with = duration)] poll_interval: Duration,
+        max_records: usize,
+        #[pyo3(from_py_with = duration)] max_time: Duration,
+        #[pyo3(from_py_with = duration)] ack_deadline: Duration,
+    ) -> Self {
+        let mut caches = lock(py, &CACHES);
+        caches.retain(|_, cache| cache.strong_count() > 0);
+        let cache = caches.get(&transform).and_then(Weak::upgrade);
+        let cache = cache.unwrap_or_default();
+        caches.insert(transform, Arc::downgrade(&cache));
+        let limits = ReadLimits {
+            poll_interval,
+            max_records,
+            max_time,
+        };
+        Self {
+            cache: Some(cache),
+            settings: ReadSettings {
+                limits,
+                ack_deadline,
+            },
+            bundle_began: host::now(),
+        }
+    }
+
+    fn rescheduled(&self, restriction: &ReadRestriction) -> ReadRestriction {
+        ReadRestriction((restriction.0).rescheduled(&self.settings.limits, host::now()))
+    }
+
+    /// Begins a turn on a split. `load` makes a `SourceAdapter` of its pickled source.
+    fn begin(
+        &self,
+        py: Python<'_>,
+        element: (i64, Bound<'_, PyBytes>),
+        restriction: &ReadRestriction,
+        load: Py<PyAny>,
+    ) -> PyResult<ReadTurn> {
+        let cache = self.cache.as_ref().ok_or_else(|| ended("the read"))?;
+        let read::ReadRestriction::Reading(from) = restriction.0.clone() else {
+            return Err(ended("the split"));
+        };
+        let (index, source) = element;
+        let split = SplitId::new(index, source.as_bytes());
+        let source = source.unbind();
+        let load = || in_python(|py| load.call1(py, (&source,)).map(PythonSource));
+        let turn = py.detach(|| host::ReadTurn::begin(cache, split, from, self.settings, load));
+        Ok(ReadTurn(Mutex::new(Some(turn.map_err(raise)?))))
+    }
+
+    fn start_bundle(&mut self) {
+        self.bundle_began = host::now();
+    }
+
+    fn finish_bundle(&self, py: Python<'_>) {
+        if let Some(cache) = &self.cache {
+            py.detach(|| cache.evict_idle(self.bundle_began));
+        }
+    }
+
+    /// Gives up the share. The last one closes the readers.
+    fn close(&mut self, py: Python<'_>) {
+        py.detach(|| self.cache = None);
+    }
+}
+
+/// One turn of one split. It is locked because a worker that shuts down closes it from another
+/// thread.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct ReadTurn(Mutex<Option<host::ReadTurn<PythonReader>>>);
+
+#[pymethods]
+impl ReadTurn {
+    fn has_budget(&self, py: Python<'_>) -> bool {
+        (lock(py, &self.0).as_ref()).is_some_and(|turn| turn.budget().is_some())
+    }
+
+    fn read<'py>(&self, py: Python<'py>) -> PyResult<Option<Chunk<'py>>> {
+        let mut turn = lock(py, &self.0);
+        let turn = turn.as_mut().ok_or_else(|| ended("the turn"))?;
+        let Some(budget) = turn.budget() else {
+            return Ok(None);
+        };
+        let records = py.detach(|| turn.read(budget)).map_err(raise)?;
+        let times: Vec<_> = records.iter().map(|record| record.timestamp).collect();
+        pack(py, &times, records.into_iter().map(|record| record.value))
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<(ReadRestriction, Option<Commit>)> {
+        let turn = lock(py, &self.0).take().ok_or_else(|| ended("the turn"))?;
+        let end = py.detach(|| turn.finish()).map_err(raise)?;
+        Ok((ReadRestriction(end.residual), end.commit.map(Commit)))
+    }
+
+    /// Closes the reader, unless the turn has finished.
+    fn close(&self, py: Python<'_>) {
+        let turn = lock(py, &self.0).take();
+        drop(turn);
+    }
+}
+
+/// To be run when the bundle of a turn has been committed.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct Commit(host::Commit);
+
+#[pymethods]
+impl Commit {
+    /// The exceptions of the acknowledgements that failed, and the number that had expired.
+    fn run(&self, py: Python<'_>) -> (Vec<PyErr>, usize) {
+        let report = py.detach(|| self.0.run());
+        (
+            report.failed.into_iter().map(raise).collect(),
+            report.expired,
+        )
+    }
+}

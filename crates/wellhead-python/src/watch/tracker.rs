@@ -1,0 +1,153 @@
+//! The restriction of a Watch, its tracker, and the rounds that it claims.
+
+use std::sync::{Arc, Mutex};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyBytes, PyTuple};
+use wellhead::watch::{self, Polled, WatchClaim};
+
+use super::Output;
+use crate::chunk::{Chunk, pack};
+use crate::convert::{in_python, lock, raise};
+use crate::stage::Resume;
+
+/// Keeps a chunk small enough to cross a shuffle, where a runner does not fuse it away.
+const LARGEST_CHUNK: usize = 4096;
+
+/// What is left to do for one input.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct WatchRestriction(pub(super) watch::WatchRestriction<Output>);
+
+#[pymethods]
+impl WatchRestriction {
+    #[staticmethod]
+    fn decode(py: Python<'_>, encoded: &[u8], decode_output: Py<PyAny>) -> PyResult<Self> {
+        let output = |bytes: &[u8]| in_python(|py| decode_output.call1(py, (bytes,)));
+        py.detach(|| watch::WatchRestriction::decode(encoded, |b| output(b).map(Output::Python)))
+            .map(Self)
+            .map_err(raise)
+    }
+
+    fn encode<'py>(
+        &self,
+        py: Python<'py>,
+        encode_output: Py<PyAny>,
+    ) -> PyResult<Bound<'py, PyBytes>> {
+        let output = |output: &Output| {
+            in_python(|py| {
+                encode_output
+                    .call1(py, (output.to_python(py)?,))?
+                    .extract(py)
+            })
+        };
+        let encoded = py.detach(|| self.0.encode(output)).map_err(raise)?;
+        Ok(PyBytes::new(py, &encoded))
+    }
+
+    #[getter]
+    fn resume(&self) -> Option<Resume> {
+        match &self.0 {
+            watch::WatchRestriction::Polling(polling) => Some(Resume(polling.resume)),
+            watch::WatchRestriction::Replay(_) => None,
+        }
+    }
+
+    #[getter]
+    fn seen_keys(&self) -> usize {
+        match &self.0 {
+            watch::WatchRestriction::Polling(polling) => polling.seen_keys(),
+            watch::WatchRestriction::Replay(_) => 0,
+        }
+    }
+
+    /// The round that makes no poll: a replay's outputs, or else nothing, with all the work left.
+    fn without_polling(&self) -> Round {
+        let (outputs, residual) = match self.0.clone() {
+            watch::WatchRestriction::Polling(polling) => (Arc::default(), Some(polling)),
+            watch::WatchRestriction::Replay(outputs) => (outputs, None),
+        };
+        Round(Polled {
+            outputs,
+            late: 0,
+            residual,
+        })
+    }
+}
+
+/// The new outputs of a poll, and what is left after it.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct Round(pub(super) Polled<Output>);
+
+#[pymethods]
+impl Round {
+    #[getter]
+    fn late(&self) -> usize {
+        self.0.late
+    }
+
+    #[getter]
+    fn resume(&self) -> Option<Resume> {
+        self.0.residual.as_ref().map(|next| Resume(next.resume))
+    }
+
+    /// The outputs, oldest first. With `pair`, each is `(input, output)`.
+    fn chunks<'py>(&self, input: Bound<'py, PyAny>, pair: bool) -> PyResult<Vec<Chunk<'py>>> {
+        let py = input.py();
+        let element = |output: &Output| match pair {
+            true => PyTuple::new(py, [&input, &output.to_python(py)?]).map(Bound::into_any),
+            false => output.to_python(py),
+        };
+        let mut chunks = Vec::new();
+        for outputs in self.0.outputs.chunks(LARGEST_CHUNK) {
+            let times: Vec<_> = outputs.iter().map(|output| output.timestamp).collect();
+            let values = outputs.iter().map(|output| element(&output.value));
+            chunks.extend(pack(py, &times, values.collect::<PyResult<Vec<_>>>()?)?);
+        }
+        Ok(chunks)
+    }
+}
+
+/// Tracks one turn of one input.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct WatchTracker(Mutex<watch::WatchTracker<Output>>);
+
+#[pymethods]
+impl WatchTracker {
+    #[new]
+    fn new(restriction: &WatchRestriction) -> Self {
+        Self(Mutex::new(watch::WatchTracker::new(restriction.0.clone())))
+    }
+
+    fn restriction(&self, py: Python<'_>) -> WatchRestriction {
+        WatchRestriction(lock(py, &self.0).restriction().clone())
+    }
+
+    /// Claims `round`, or with `None` leave to begin.
+    fn try_claim(&self, py: Python<'_>, round: Option<&Round>) -> bool {
+        let claim = round.map_or(WatchClaim::Begin, |Round(polled)| {
+            WatchClaim::Round(Arc::clone(&polled.outputs), polled.residual.clone())
+        });
+        lock(py, &self.0).try_claim(claim)
+    }
+
+    fn try_split(
+        &self,
+        py: Python<'_>,
+        _fraction: f64,
+    ) -> Option<(WatchRestriction, WatchRestriction)> {
+        let (primary, residual) = lock(py, &self.0).try_split()?;
+        Some((WatchRestriction(primary), WatchRestriction(residual)))
+    }
+
+    fn is_done(&self, py: Python<'_>) -> bool {
+        lock(py, &self.0).is_done()
+    }
+
+    fn is_bounded(&self, py: Python<'_>) -> bool {
+        self.restriction(py).resume().is_none()
+    }
+
+    fn check_done(&self, py: Python<'_>) -> PyResult<()> {
+        lock(py, &self.0).check_done().map_err(raise)
+    }
+}

@@ -1,0 +1,3 @@
+//! Ready-made sources and poll functions.
+
+pub mod files;

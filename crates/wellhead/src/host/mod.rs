@@ -1,0 +1,39 @@
+//! What a host of the trackers, such as a Beam worker, keeps and does around them.
+//!
+//! No lock in here is held while a source's code runs.
+
+mod commit;
+mod readers;
+mod stage;
+mod turn;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use wellhead_core::{Ticket, Timestamp};
+
+pub use commit::{Commit, CommitReport};
+pub use readers::{ReaderCache, SplitId};
+pub use stage::{Deferral, Runner, Stage, StageId};
+pub use turn::{ReadSettings, ReadTurn, TurnEnd};
+
+/// The wall time.
+pub fn now() -> Timestamp {
+    let epoch = Timestamp::from_micros(0);
+    match SystemTime::now().duration_since(UNIX_EPOCH) {
+        Ok(since) => epoch + since,
+        Err(before) => epoch - before.duration(),
+    }
+}
+
+/// A ticket that no other turn has, on this worker or another.
+pub fn fresh_ticket() -> Ticket {
+    // A generator's seed would be shared by workers that were forked from one process.
+    let process = u64::from(std::process::id()) << 32;
+    Ticket(fastrand::u64(..) ^ process ^ now().micros().cast_unsigned())
+}
+
+/// Every update under these locks leaves the data whole, so a poisoned lock is as good as any.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,87 @@
+"""Watches a folder, and prints the name and line count of each new file.
+
+With no folder, it drops sample files into a scratch folder while it runs, and ends by itself.
+"""
+
+import argparse
+import os
+import re
+import signal
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import apache_beam as beam
+import wellhead
+from apache_beam.io.filesystem import FileMetadata
+from apache_beam.io.filesystems import FileSystems
+
+SAMPLES = {"orders.csv": 3, "access.log": 120, "notes.txt": 1, "readings.tsv": 42}
+
+
+def count_lines(file: FileMetadata) -> Iterator[tuple[str, int]]:
+    """Counts lines that end in LF, CRLF or CR, and a last one with no ending. Gzip is unpacked."""
+    try:
+        with FileSystems.open(file.path) as stream:
+            lines, last = 0, b"\n"
+            while block := stream.read(1 << 20):
+                lines += block.count(b"\n") + block.count(b"\r") - (last + block).count(b"\r\n")
+                last = block[-1:]
+    except Exception as error:  # A file can vanish, be locked, or be a damaged archive.
+        print(f"Cannot read {file.path}: {error}", file=sys.stderr)
+        return
+    yield os.path.basename(file.path), lines + (last not in b"\r\n")
+
+
+def show(name: str, lines: int) -> None:
+    sys.stdout.buffer.write(os.fsencode(f"{name}: {lines} line{'s' * (lines != 1)}\n"))
+    sys.stdout.buffer.flush()
+
+
+def watch(folder: Path, termination: wellhead.TerminationCondition) -> None:
+    # A pattern has no escapes, but a wildcard in brackets stands for itself.
+    pattern = re.sub(r"[*?[]", r"[\g<0>]", str(folder)) + "/*"
+    with beam.Pipeline(runner="FnApiRunner", argv=[]) as pipeline:
+        (
+            pipeline
+            | wellhead.MatchContinuously(pattern, interval=0.5, termination=termination)
+            | beam.Filter(lambda file: os.path.isfile(file.path))
+            | beam.FlatMap(count_lines)
+            | beam.MapTuple(show)
+        )
+
+
+def drop_samples(staging: Path, folder: Path) -> None:
+    for name, lines in SAMPLES.items():
+        (staging / name).write_text("a line\n" * lines)
+        # A rename makes the file appear whole.
+        (staging / name).rename(folder / name)
+        time.sleep(1)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=lambda text: Path(text).expanduser())
+    folder = parser.parse_args().folder
+    if folder is not None:
+        if not folder.is_dir():
+            parser.error(f"{folder} is not a folder")
+        # There is nothing to clean up, and Beam would print a traceback for either signal.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        print(f"Watching {folder}. Press Ctrl-C to stop.", file=sys.stderr)
+        watch(folder, wellhead.never())
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, "inbox")
+        folder.mkdir()
+        print("Dropping sample files into a scratch folder.", file=sys.stderr)
+        threading.Thread(target=drop_samples, args=(Path(scratch), folder), daemon=True).start()
+        watch(folder, wellhead.after_time_since_new_output(3))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,43 @@
+"""UnboundedSource and Watch for Apache Beam, from a Rust core.
+
+Names that Beam also has keep Beam's arguments and meaning, so a pipeline switches by its imports.
+"""
+
+from wellhead._match import MatchAllContinuously, MatchContinuously
+from wellhead._poll import PollFn, PollResult
+from wellhead._read import ReadFromUnboundedSource
+from wellhead._source import CheckpointMark, UnboundedReader, UnboundedSource
+from wellhead._termination import (
+    TerminationCondition,
+    after_iterations,
+    after_time_since_new_output,
+    after_total_of,
+    all_of,
+    either_of,
+    never,
+)
+from wellhead._watch import Watch
+
+__all__ = [
+    "CheckpointMark",
+    "MatchAllContinuously",
+    "MatchContinuously",
+    "PollFn",
+    "PollResult",
+    "ReadFromUnboundedSource",
+    "TerminationCondition",
+    "UnboundedReader",
+    "UnboundedSource",
+    "Watch",
+    "after_iterations",
+    "after_time_since_new_output",
+    "after_total_of",
+    "all_of",
+    "either_of",
+    "never",
+]
+
+# Savepoints hold pickled sources, which name these base classes. The public path is the one that
+# lasts.
+for _base in (CheckpointMark, UnboundedReader, UnboundedSource):
+    _base.__module__ = __name__

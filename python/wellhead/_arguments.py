@@ -1,0 +1,55 @@
+"""Checks of arguments and of what users' code returns. Each error names what is allowed."""
+
+import numbers
+from collections.abc import Sequence
+from typing import TypeVar
+
+from apache_beam import coders
+
+T = TypeVar("T")
+
+_LARGEST_COUNT = 2**63 - 1
+
+
+def count(value: object, name: str) -> int:
+    """A whole number of at least 1."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if int(value) < 1:
+        raise ValueError(f"{name} must be at least 1, not {value!r}")
+    return min(int(value), _LARGEST_COUNT)
+
+
+def flag(value: object, name: str) -> bool:
+    if value not in (True, False):
+        raise TypeError(f"{name} must be True or False, not {value!r}")
+    return bool(value)
+
+
+def choice(value: object, name: str, allowed: Sequence[str]) -> str:
+    if not isinstance(value, str) or value not in allowed:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def function(value: T, name: str) -> T:
+    if not callable(value):
+        raise TypeError(f"{name} must be callable, not {value!r}")
+    return value
+
+
+def coder(value: object, name: str) -> coders.Coder:
+    if not isinstance(value, coders.Coder):
+        raise TypeError(f"{name} must be an instance of a Beam Coder, not {value!r}")
+    return value
+
+
+def result_of(owner: object, method: str) -> str:
+    """What errors call the value that a method of the user's returned."""
+    return f"the result of {type(owner).__qualname__}.{method}()"
+
+
+def not_implemented(owner: object, method: str) -> NotImplementedError:
+    return NotImplementedError(f"{type(owner).__qualname__} must implement {method}()")

@@ -1,0 +1,71 @@
+"""Many records as one element.
+
+Beam spends microseconds on each output of a splittable DoFn. So those emit chunks, and a plain DoFn
+that is fused behind them emits the records.
+"""
+
+from collections.abc import Iterable
+from itertools import repeat
+from typing import Any, TypeAlias
+
+import apache_beam as beam
+from apache_beam import coders
+from apache_beam.coders.typecoders import registry
+from apache_beam.pvalue import PCollection
+from apache_beam.utils import windowed_value
+from apache_beam.utils.windowed_value import WindowedValue
+
+from wellhead._hints import CodedAs
+
+# The values, and their event times in microseconds unless all have the chunk's own.
+Chunk: TypeAlias = tuple[list[Any], list[int] | None]
+
+
+def in_windows_of(element: WindowedValue, earliest_micros: int, chunk: Chunk) -> WindowedValue:
+    """A chunk carries its earliest time, so it holds the watermark back where it is not fused."""
+    return windowed_value.create(  # type: ignore[no-any-return]
+        chunk, earliest_micros, element.windows, element.pane_info
+    )
+
+
+class ChunkCoder(coders.Coder):
+    def __init__(self, value_coder: coders.Coder) -> None:
+        self._value_coder = value_coder
+        micros = coders.NullableCoder(coders.ListCoder(coders.VarIntCoder()))
+        self._coder = coders.TupleCoder([coders.ListCoder(value_coder), micros])
+
+    def encode(self, value: Chunk) -> bytes:
+        return bytes(self._coder.encode(value))
+
+    def decode(self, encoded: bytes) -> Any:
+        return self._coder.decode(encoded)
+
+    def estimate_size(self, value: Chunk) -> int:
+        # Beam sizes nearly every output of a splittable DoFn, by default by encoding it.
+        values, _ = value
+        return len(values) * int(self._value_coder.estimate_size(values[0]))
+
+
+class _ExpandChunk(beam.DoFn):
+    def process(  # type: ignore[override]
+        self, chunk: Any, element: Any = beam.DoFn.WindowedValueParam
+    ) -> Iterable[Any]:
+        values, micros = chunk
+        return map(
+            windowed_value.create,
+            values,
+            micros or repeat(element.timestamp_micros),
+            repeat(element.windows),
+            repeat(element.pane_info),
+        )
+
+
+def emit_records(
+    elements: PCollection[Any], label: str, dofn: beam.DoFn, hint: Any
+) -> PCollection[Any]:
+    """Applies `dofn`, which emits chunks, and gives their records, of the type `hint`."""
+    chunks = elements | label >> beam.ParDo(dofn)
+    chunks.element_type = CodedAs(ChunkCoder(registry.get_coder(hint)))
+    records: PCollection[Any] = chunks | "Expand" >> beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
+    records.element_type = hint
+    return records

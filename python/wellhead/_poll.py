@@ -1,0 +1,132 @@
+"""Poll functions and their results."""
+
+import copy
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from apache_beam import coders
+from apache_beam.io import watch as beams
+from apache_beam.transforms.window import TimestampedValue
+from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
+
+from wellhead._arguments import not_implemented
+from wellhead._time import TimestampLike, timestamp_micros, watermark_micros
+
+OutputT = TypeVar("OutputT")
+
+
+@dataclass(frozen=True, init=False)
+class PollResult(Generic[OutputT]):
+    """What one poll found. Build it with `incomplete` or `complete`.
+
+    Annotate a poll function with `-> PollResult[str]` to give its outputs a type and a coder.
+
+    Attributes:
+        outputs: every output, as a `TimestampedValue`.
+        watermark: a time before which no later output lies, or `None` to have it inferred.
+    """
+
+    outputs: tuple[TimestampedValue[OutputT], ...]
+    watermark: Timestamp | None = None
+
+    if TYPE_CHECKING:
+        _listed: tuple[Any, ...] = ()
+        _default_micros: int = 0
+
+    def __init__(self, outputs: Iterable[Any], watermark: TimestampLike | None = None) -> None:
+        if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable):
+            raise TypeError(
+                f"outputs must be a list or another iterable of outputs, not {outputs!r}"
+            )
+        vars(self).update(
+            _listed=tuple(outputs),
+            _default_micros=time.time_ns() // 1000,
+            watermark=None if watermark is None else _watermark(watermark),
+        )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            # `outputs` is built only on request. Watch reads the plain list, because wrapping each
+            # output would cost more than all the rest of a round.
+            if name != "outputs":
+                raise AttributeError(f"'PollResult' object has no attribute {name!r}")
+            default = Timestamp(micros=self._default_micros)
+            vars(self)[name] = tuple(
+                item if isinstance(item, TimestampedValue) else TimestampedValue(item, default)
+                for item in self._listed
+            )
+            return self.outputs
+
+    @staticmethod
+    def incomplete(
+        outputs: Iterable[Any], timestamp: TimestampLike | None = None
+    ) -> "PollResult[Any]":
+        """These outputs, and more may come.
+
+        An output that is not a `TimestampedValue` gets `timestamp`, by default the present.
+        """
+        result: PollResult[Any] = PollResult(outputs)
+        if timestamp is not None:
+            vars(result)["_default_micros"] = timestamp_micros(timestamp, "timestamp")
+        return result
+
+    @staticmethod
+    def complete(
+        outputs: Iterable[Any], timestamp: TimestampLike | None = None
+    ) -> "PollResult[Any]":
+        """Like `incomplete`, but these outputs are the last, and polling stops."""
+        return PollResult.incomplete(outputs, timestamp).with_watermark(MAX_TIMESTAMP)
+
+    @property
+    def is_complete(self) -> bool:
+        return bool(self.watermark == MAX_TIMESTAMP)
+
+    def with_watermark(self, watermark: TimestampLike) -> "PollResult[OutputT]":
+        """Promises that no later output of this input lies before `watermark`."""
+        result = copy.copy(self)
+        vars(result)["watermark"] = _watermark(watermark)
+        return result
+
+
+def _watermark(value: TimestampLike) -> Timestamp:
+    return Timestamp(micros=watermark_micros(value, "watermark"))
+
+
+class PollFn:
+    """A base for a poll function that has a coder to name. Any other callable works too."""
+
+    def __call__(self, element: Any) -> PollResult[Any]:
+        """Lists the outputs that `element` has now."""
+        raise not_implemented(self, "__call__")
+
+    def default_output_coder(self) -> coders.Coder | None:
+        """The coder of the outputs, or `None` to go by the return annotation."""
+        return None
+
+
+class PollAdapter:
+    """Presents a user's poll function to Rust, and checks what it returns."""
+
+    def __init__(self, poll_fn: Callable[..., Any]) -> None:
+        self._poll_fn = poll_fn
+        name = getattr(poll_fn, "__qualname__", f"{type(poll_fn).__qualname__}.__call__")
+        self._name = f"{name}()"
+
+    def poll(self, element: object) -> tuple[tuple[Any, ...], int, int | None]:
+        """The outputs, the time of those that have none, and the watermark."""
+        result = self._poll_fn(element)
+        if isinstance(result, beams.PollResult):
+            result = PollResult(result.outputs, result.watermark)
+        if not isinstance(result, PollResult):
+            raise TypeError(
+                f"The poll function {self._name} returned {type(result).__qualname__}. It must "
+                "return a PollResult, such as PollResult.incomplete(outputs)."
+            )
+        watermark = None if result.watermark is None else result.watermark.micros
+        return result._listed, result._default_micros, watermark
+
+    def event_time(self, time: object) -> int:
+        return timestamp_micros(time, f"the timestamp of an output of {self._name}")

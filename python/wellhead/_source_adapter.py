@@ -1,0 +1,116 @@
+"""Presents a user's source and reader to Rust, and checks what they return."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from apache_beam import coders
+from apache_beam.io import unbounded_source as beams
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from wellhead import _arguments
+from wellhead._arguments import result_of
+from wellhead._log import warn_throttled
+from wellhead._source import CheckpointMark, UnboundedSource
+from wellhead._time import timestamp_micros, watermark_micros
+
+AnySource: TypeAlias = UnboundedSource | beams.UnboundedSource
+
+_READER_METHODS = (
+    "start",
+    "advance",
+    "get_current",
+    "get_current_timestamp",
+    "get_watermark",
+    "get_checkpoint_mark",
+)
+_NO_HOOK = (None, CheckpointMark.finalize_checkpoint, beams.CheckpointMark.finalize_checkpoint)
+
+
+def mark_coder(source: AnySource) -> coders.Coder:
+    method = "get_checkpoint_mark_coder"
+    return _arguments.coder(source.get_checkpoint_mark_coder(), result_of(source, method))
+
+
+class ReaderAdapter:
+    def __init__(self, reader: Any, coder: coders.Coder) -> None:
+        self.reader = reader
+        self._coder = coder
+
+    def has_record(self, method: str, answer: object) -> bool:
+        """Judges an answer of `start` or `advance` that is not a bool."""
+        # A forgotten `return` must not pass for "no data": it would skip every record.
+        if not isinstance(answer, int):
+            raise TypeError(
+                f"{result_of(self.reader, method)} must be True or False, not {answer!r}"
+            )
+        return bool(answer)
+
+    def event_time(self, time: object) -> int:
+        return timestamp_micros(time, result_of(self.reader, "get_current_timestamp"))
+
+    def watermark(self) -> int:
+        name = result_of(self.reader, "get_watermark")
+        return watermark_micros(self.reader.get_watermark(), name)
+
+    def checkpoint(self) -> tuple[bytes | None, Callable[[], object] | None]:
+        """The encoded mark, and its hook unless that does nothing."""
+        mark = self.reader.get_checkpoint_mark()
+        if mark is None:
+            return None, None
+        try:
+            encoded = self._coder.encode(mark)
+            if not isinstance(encoded, bytes):
+                raise TypeError(f"encode() gave {type(encoded).__name__}, not bytes")
+        except Exception as error:
+            raise TypeError(
+                f"{result_of(self.reader, 'get_checkpoint_mark')} cannot be encoded with "
+                f"{self._coder}, the source's get_checkpoint_mark_coder(): {error}"
+            ) from error
+        hook = getattr(mark, "finalize_checkpoint", None)
+        return encoded, None if getattr(hook, "__func__", hook) in _NO_HOOK else hook
+
+    def close(self) -> None:
+        try:
+            if hasattr(self.reader, "close"):
+                self.reader.close()
+        except Exception as error:
+            name = type(self.reader).__qualname__
+            warn_throttled(("close", name), f"{name}.close() failed.", error)
+
+
+class SourceAdapter:
+    def __init__(self, source: AnySource, options: PipelineOptions) -> None:
+        self.source = source
+        self._options = options
+
+    def split(self, desired: int) -> object:
+        splits = self.source.split(desired, self._options)
+        # A generator does its work, and raises, only now.
+        return list(splits) if isinstance(splits, Iterable) else splits
+
+    def adapt_splits(self, splits: object) -> list["SourceAdapter"]:
+        name = result_of(self.source, "split")
+        if not isinstance(splits, list):
+            raise TypeError(f"{name} must be a list of UnboundedSource, not {splits!r}")
+        for split in splits:
+            if not isinstance(split, AnySource):
+                raise TypeError(f"{name} must hold only UnboundedSource, not {split!r}")
+        return [SourceAdapter(split, self._options) for split in splits]
+
+    def open(self, encoded_mark: bytes | None) -> ReaderAdapter:
+        coder = mark_coder(self.source)
+        mark = None if encoded_mark is None else self._decode(coder, encoded_mark)
+        reader = self.source.create_reader(self._options, mark)
+        if isinstance(reader, type) or not all(hasattr(reader, name) for name in _READER_METHODS):
+            name = result_of(self.source, "create_reader")
+            raise TypeError(f"{name} must be an UnboundedReader, not {reader!r}")
+        return ReaderAdapter(reader, coder)
+
+    def _decode(self, coder: coders.Coder, encoded: bytes) -> Any:
+        try:
+            return coder.decode(encoded)
+        except Exception as error:
+            raise ValueError(
+                f"A stored mark of {type(self.source).__qualname__} cannot be decoded with "
+                f"{coder}, its get_checkpoint_mark_coder(): {error}"
+            ) from error

@@ -1,0 +1,118 @@
+"""The Watch transform."""
+
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any, Literal
+
+import apache_beam as beam
+from apache_beam import coders
+from apache_beam.io import watch as beams
+from apache_beam.pvalue import PCollection
+
+from wellhead import _arguments, _keys, _native
+from wellhead._hints import coder_for, hint_for, return_hint
+from wellhead._poll import PollAdapter, PollFn, PollResult
+from wellhead._termination import AnyCondition, never, plan_of
+from wellhead._time import DurationLike, duration_micros, timestamp_micros
+from wellhead._watch_dofn import Polling, WatchSettings, watch
+
+
+def _output_coder(poll_fn: object) -> coders.Coder:
+    if isinstance(poll_fn, PollFn | beams.PollFn):
+        coder = poll_fn.default_output_coder()
+        if coder is not None:
+            return _arguments.coder(coder, _arguments.result_of(poll_fn, "default_output_coder"))
+    hint = return_hint(poll_fn)
+    annotated = typing.get_origin(hint) in (PollResult, beams.PollResult)
+    return coder_for(typing.get_args(hint)[0] if annotated else Any)
+
+
+def _python_poll(
+    poll_fn: Callable[..., Any], key_fn: Callable[[Any], Any] | None, key_coder: coders.Coder
+) -> _native.PythonPoll:
+    return _native.PythonPoll(PollAdapter(poll_fn), key_fn, _keys.key_encoder(key_coder))
+
+
+def _read_clock(now_fn: Callable[[], float]) -> int:
+    return timestamp_micros(now_fn(), "the result of now_fn()")
+
+
+class Watch(beam.PTransform[Any, Any]):
+    """Polls each input again and again, and emits `(input, output)` for each output that is new.
+
+    A duration is seconds, a `timedelta` or a Beam `Duration`.
+
+    Args:
+        poll_fn: takes an input and returns a `PollResult`, Wellhead's or Beam's.
+        poll_interval: the pause between two polls of one input.
+        termination: when to stop polling an input. By default only `PollResult.complete` does.
+        output_coder: the coder of the outputs. By default the `PollFn`'s, or that of the type in a
+            `-> PollResult[...]` annotation.
+        output_key_fn: gives the key by which an output counts as seen. By default the output.
+        output_key_coder: the coder of the keys, which must have a deterministic form. By default
+            that of `output_key_fn`'s return annotation, or without that function `output_coder`.
+        timestamp_cursor: remember only the keys within `allowed_lateness` of the newest event
+            time, and drop every output that is older than that.
+        allowed_lateness: how far out of order outputs may be under `timestamp_cursor`.
+        now_fn: the clock that `termination` sees, in seconds. For tests.
+        hash: `"sha256"` for keys that strangers choose, who could otherwise hide an output behind
+            another one with the same hash.
+    """
+
+    def __init__(
+        self,
+        poll_fn: Callable[..., Any],
+        poll_interval: DurationLike,
+        termination: AnyCondition | None = None,
+        output_coder: coders.Coder | None = None,
+        output_key_fn: Callable[[Any], Any] | None = None,
+        output_key_coder: coders.Coder | None = None,
+        timestamp_cursor: bool = False,
+        allowed_lateness: DurationLike = 0,
+        now_fn: Callable[[], float] | None = None,
+        *,
+        hash: Literal["murmur3", "sha256"] = "murmur3",
+    ) -> None:
+        super().__init__()
+        if isinstance(poll_fn, type):
+            raise TypeError(f"poll_fn must be a function or an instance, not the class {poll_fn!r}")
+        self._poll_fn = _arguments.function(poll_fn, "poll_fn")
+        if poll_interval is None:
+            raise ValueError("Watch needs a poll_interval: seconds, a timedelta or a Beam Duration")
+        lateness = duration_micros(allowed_lateness, "allowed_lateness")
+        cursor = _arguments.flag(timestamp_cursor, "timestamp_cursor")
+        for name, function in (("output_key_fn", output_key_fn), ("now_fn", now_fn)):
+            if function is not None:
+                _arguments.function(function, name)
+        for name, coder in (("output_coder", output_coder), ("output_key_coder", output_key_coder)):
+            if coder is not None:
+                _arguments.coder(coder, name)
+        self._settings = WatchSettings(
+            interval=duration_micros(poll_interval, "poll_interval"),
+            termination=plan_of(never() if termination is None else termination, "termination"),
+            cursor_lateness=lateness if cursor else None,
+            hash=_arguments.choice(hash, "hash", ("murmur3", "sha256")),
+            clock=None if now_fn is None else functools.partial(_read_clock, now_fn),
+        )
+        self._output_coder = output_coder or _output_coder(poll_fn)
+        self._key_fn = output_key_fn
+        self._key_coder = output_key_coder or (
+            self._output_coder if output_key_fn is None else coder_for(return_hint(output_key_fn))
+        )
+        _keys.deterministic(self._key_coder)
+
+    def expand(self, input_or_inputs: Any) -> PCollection[Any]:
+        if not isinstance(input_or_inputs, PCollection):
+            raise TypeError("Apply Watch to a PCollection of inputs, such as beam.Create([...])")
+        input_hint = input_or_inputs.element_type or beam.typehints.Any
+        # Made here, where Beam's compatibility options are in force.
+        key_coder = _keys.deterministic(self._key_coder)
+        polling = Polling(
+            make_poll=functools.partial(_python_poll, self._poll_fn, self._key_fn, key_coder),
+            input_coder=coder_for(input_hint),
+            output_coder=self._output_coder,
+            paired=True,
+        )
+        hint = beam.typehints.Tuple[input_hint, hint_for(self._output_coder)]
+        return watch(input_or_inputs, polling, self._settings, hint)

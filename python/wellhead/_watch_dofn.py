@@ -1,0 +1,136 @@
+"""The splittable DoFn that polls one input."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import apache_beam as beam
+from apache_beam import coders
+from apache_beam.pvalue import PCollection
+
+from wellhead import _native
+from wellhead._chunks import emit_records, in_windows_of
+from wellhead._log import warn_throttled
+from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
+from wellhead._termination import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchSettings:
+    """Times are microseconds."""
+
+    interval: int
+    termination: Plan
+    start: int | None = None
+    dedup: bool = True
+    # The allowed lateness of the timestamp cursor, or `None` to keep every key.
+    cursor_lateness: int | None = None
+    hash: str = "murmur3"
+    clock: Callable[[], int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Polling:
+    """What is polled, and what comes of it."""
+
+    # Called on the worker, because native objects are not pickled.
+    make_poll: Callable[[], _native.PythonPoll | _native.FilePoll]
+    input_coder: coders.Coder
+    output_coder: coders.Coder
+    # Whether elements are `(input, output)`, or the output alone.
+    paired: bool
+
+
+class WatchRestrictionCoder(coders.Coder):
+    def __init__(self, output_coder: coders.Coder) -> None:
+        self._output_coder = output_coder
+
+    def encode(self, value: _native.WatchRestriction) -> bytes:
+        return value.encode(self._output_coder.encode)
+
+    def decode(self, encoded: bytes) -> _native.WatchRestriction:
+        return _native.WatchRestriction.decode(encoded, self._output_coder.decode)
+
+    def estimate_size(self, value: _native.WatchRestriction) -> int:
+        # Beam would encode all the seen keys once more, only to count the bytes.
+        return 64 + 16 * value.seen_keys
+
+
+class _EncodeInput(beam.DoFn):
+    def __init__(self, coder: coders.Coder) -> None:
+        self._coder = coder
+
+    def process(
+        self,
+        value: Any,
+        timestamp: Any = beam.DoFn.TimestampParam,
+        # Asking for the window makes Beam give each window an element of its own.
+        window: Any = beam.DoFn.WindowParam,
+    ) -> Iterator[Element]:
+        yield timestamp.micros, self._coder.encode(value)
+
+
+class WatchDoFn(SplittableDoFn):
+    _unpickled = (*SplittableDoFn._unpickled, "_watcher")
+    _watcher: _native.Watcher | None = None
+
+    def __init__(self, pipeline: beam.Pipeline, polling: Polling, settings: WatchSettings) -> None:
+        endless = _native.Termination(settings.termination).is_never()
+        super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), endless)
+        self._polling = polling
+        self._settings = settings
+
+    def watcher(self) -> _native.Watcher:
+        # Not made in `setup`, which Beam skips for the copy that makes initial restrictions.
+        if self._watcher is None:
+            self._watcher = _native.Watcher(self._polling.make_poll(), self._settings)
+        return self._watcher
+
+    def initial_restriction(self, element: Element) -> _native.WatchRestriction:
+        micros, encoded = element
+        return self.watcher().initial(self._polling.input_coder.decode(encoded), micros)
+
+    def create_tracker(self, restriction: _native.WatchRestriction) -> Tracker:
+        return Tracker(_native.WatchTracker(restriction))
+
+    @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
+    def process(
+        self,
+        timed_input: Any,
+        element: Any = beam.DoFn.WindowedValueParam,
+        tracker: Any = beam.DoFn.RestrictionParam(),
+        estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
+    ) -> Iterator[Any]:
+        if not tracker.try_claim(None):
+            return
+        restriction = self.watcher().rescheduled(tracker.current_restriction())
+        resume = restriction.resume
+        if resume is not None and not self.stage().admit(resume):
+            tracker.try_claim(restriction.without_polling())
+            self.hand_back(tracker, estimator, resume)
+            return
+        value = self._polling.input_coder.decode(timed_input[1])
+        if resume is None:
+            polled = restriction.without_polling()
+        else:
+            polled = self.watcher().poll(value, restriction)
+            tracker.try_claim(polled)
+        if polled.late:
+            message = (
+                f"Watch emitted {polled.late} output(s) of {value!r} behind its watermark, and "
+                "windows may drop them as late. If outputs come out of order, hold the watermark "
+                "back with PollResult.with_watermark."
+            )
+            warn_throttled(("late", self._transform), message)
+        for chunk in polled.chunks(value, self._polling.paired):
+            yield in_windows_of(element, *chunk)
+        self.hand_back(tracker, estimator, polled.resume)
+
+
+def watch(
+    inputs: PCollection[Any], polling: Polling, settings: WatchSettings, hint: Any
+) -> PCollection[Any]:
+    """Polls each of `inputs`, and gives elements of the type `hint`."""
+    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder))
+    elements.element_type = beam.typehints.Tuple[int, bytes]
+    return emit_records(elements, "Poll", WatchDoFn(inputs.pipeline, polling, settings), hint)
