@@ -15,9 +15,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import apache_beam as beam
-import wellhead
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.io.filesystems import FileSystems
+
+import wellhead
 
 SAMPLES = {"orders.csv": 3, "access.log": 120, "notes.txt": 1, "readings.tsv": 42}
 

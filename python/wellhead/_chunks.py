@@ -40,6 +40,9 @@ class ChunkCoder(coders.Coder):
     def decode(self, encoded: bytes) -> Any:
         return self._coder.decode(encoded)
 
+    def to_type_hint(self) -> CodedAs:
+        return CodedAs(self)
+
     def estimate_size(self, value: Chunk) -> int:
         # Beam sizes nearly every output of a splittable DoFn, by default by encoding it.
         values, _ = value

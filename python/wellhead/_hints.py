@@ -41,12 +41,31 @@ class _CarriedCoder(coders.Coder):
 _beam.register_hint(CodedAs, _CarriedCoder)
 
 
+class _WithTypeHint(coders.Coder):
+    """Beam cannot rebuild a pipeline from its proto unless every coder names a type."""
+
+    def __init__(self, coder: coders.Coder) -> None:
+        self._coder = coder
+
+    def encode(self, value: Any) -> bytes:
+        return self._coder.encode(value)
+
+    def decode(self, encoded: bytes) -> Any:
+        return self._coder.decode(encoded)
+
+    def is_deterministic(self) -> bool:
+        return self._coder.is_deterministic()
+
+    def to_type_hint(self) -> CodedAs:
+        return CodedAs(self)
+
+
 def hint_for(coder: coders.Coder) -> Any:
     """An element type for which Beam picks `coder`: the plain type, where that does it."""
     try:
-        hint = coder.to_type_hint()
+        hint = native_type_compatibility.convert_to_beam_type(coder.to_type_hint())
     except NotImplementedError:
-        return CodedAs(coder)
+        return CodedAs(_WithTypeHint(coder))
     return hint if coder_for(hint) == coder else CodedAs(coder)
 
 

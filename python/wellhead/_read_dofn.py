@@ -57,6 +57,7 @@ class ReadDoFn(SplittableDoFn):
         self._readers = _native.Readers(self._transform, *astuple(self._settings))
 
     def start_bundle(self) -> None:
+        super().start_bundle()
         self._readers.start_bundle()
 
     @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
@@ -69,7 +70,7 @@ class ReadDoFn(SplittableDoFn):
         estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
     ) -> Iterator[Any]:
         residual = self._readers.rescheduled(tracker.current_restriction())
-        if residual.resume is not None and self.stage().admit(residual.resume):
+        if residual.resume is not None and self.admit(residual.resume, finalizer):
             turn = self._turn = self._readers.begin(split, residual, self._load)
             try:
                 while turn.has_budget() and tracker.try_claim(None):

@@ -1,5 +1,6 @@
 """What the splittable DoFns of the read and of Watch share."""
 
+import functools
 import secrets
 import time
 from typing import Any, TypeAlias
@@ -78,8 +79,9 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
     """Paces its turns, and has the pipeline checked when it is submitted."""
 
     # The attributes that hold native objects. They belong to one worker, and are not pickled.
-    _unpickled: tuple[str, ...] = ("_stage",)
-    _stage: _native.Stage | None = None
+    _unpickled: tuple[str, ...] = ("_stage", "_finalizer")
+    _stage: _native.Stage
+    _finalizer: Any
 
     def __init__(self, pipeline: beam.Pipeline, coder: coders.Coder, endless: bool) -> None:
         self._job = id(pipeline)
@@ -117,24 +119,33 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
     def restriction_size(self, element: Element, restriction: object) -> int:
         return 1
 
-    def stage(self) -> _native.Stage:
-        if self._stage is None:
-            runner = runner_of_bundle() if self._runner is Runner.OTHER else self._runner
-            self._stage = _native.Stage(self._job, self._transform, runner)
-        return self._stage
+    def start_bundle(self) -> None:
+        if not hasattr(self, "_stage"):
+            if self._runner is Runner.OTHER:
+                self._runner = runner_of_bundle()
+            self._stage = _native.Stage(self._job, self._transform, self._runner)
+
+    def admit(self, resume: _native.Resume, finalizer: Any) -> bool:
+        """Whether to work on a restriction now, or else hand it back."""
+        self._finalizer = finalizer
+        return self._stage.admit(resume)
 
     def hand_back(self, tracker: Any, estimator: Any, residual: _native.Resume | None) -> None:
         """Ends a turn whose checkpoint is claimed and whose outputs are all emitted."""
         if residual is not None:
-            watermark, delay = self.stage().defer(residual)
+            watermark, delay = self._stage.defer(residual)
             estimator.set_micros(watermark)
             tracker.defer_remainder(Duration(micros=delay))
 
     def finish_bundle(self) -> None:
-        if nap := self.stage().finish_bundle():
+        nap = self._stage.finish_bundle()
+        if nap and self._runner is Runner.FN_API:
+            # Beam's state sampler draws the end of a bundle out by up to a fifth of its length.
+            # FnApiRunner waits for finalization, which comes after that.
+            self._finalizer.register(functools.partial(time.sleep, nap))
+        elif nap:
             time.sleep(nap)
 
     def teardown(self) -> None:
-        if self._stage is not None:
+        if hasattr(self, "_stage"):
             self._stage.close()
-            self._stage = None

@@ -98,6 +98,7 @@ class WatchDoFn(SplittableDoFn):
         self,
         timed_input: Any,
         element: Any = beam.DoFn.WindowedValueParam,
+        finalizer: Any = beam.DoFn.BundleFinalizerParam,
         tracker: Any = beam.DoFn.RestrictionParam(),
         estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
     ) -> Iterator[Any]:
@@ -105,7 +106,7 @@ class WatchDoFn(SplittableDoFn):
             return
         restriction = self.watcher().rescheduled(tracker.current_restriction())
         resume = restriction.resume
-        if resume is not None and not self.stage().admit(resume):
+        if resume is not None and not self.admit(resume, finalizer):
             tracker.try_claim(restriction.without_polling())
             self.hand_back(tracker, estimator, resume)
             return

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::Timestamp;
 use wellhead::host::{self, ReadSettings, ReaderCache, SplitId};
-use wellhead::read::{self, ReadLimits};
+use wellhead::read::ReadLimits;
 
 use super::ReadRestriction;
 use super::source::{PythonReader, PythonSource};
@@ -87,9 +87,7 @@ impl Readers {
         load: Py<PyAny>,
     ) -> PyResult<ReadTurn> {
         let cache = self.cache.as_ref().ok_or_else(|| ended("the read"))?;
-        let read::ReadRestriction::Reading(from) = restriction.0.clone() else {
-            return Err(ended("the split"));
-        };
+        let from = &restriction.0;
         let (index, source) = element;
         let split = SplitId::new(index, source.as_bytes());
         let source = source.unbind();

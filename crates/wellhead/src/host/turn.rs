@@ -48,10 +48,16 @@ impl<R: UnboundedReader> ReadTurn<R> {
     pub fn begin<S: UnboundedSource<Reader = R>>(
         cache: &Arc<ReaderCache<R>>,
         split: SplitId,
-        from: Reading,
+        from: &ReadRestriction,
         settings: ReadSettings,
         source: impl FnOnce() -> Result<S>,
     ) -> Result<Self> {
+        let ReadRestriction::Reading(from) = from.clone() else {
+            return Err(Error::new(
+                ErrorKind::Contract,
+                "a finished split has no turn",
+            ));
+        };
         let session = match cache.take(split, from.resume.ticket) {
             Some(session) => session,
             None => {

@@ -1,0 +1,184 @@
+//! Watch against a simple model, with splits and retries at any step.
+#![cfg(test)]
+
+mod seeded;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use proptest::prelude::*;
+use wellhead_core::watch::*;
+use wellhead_core::{Ticket, Timestamp, Timestamped};
+
+type Restriction = WatchRestriction<u8>;
+/// Keys and their event times.
+type Listing = Vec<(u8, i64)>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Moment {
+    BeforeBegin,
+    DuringPoll,
+    AfterClaim,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Attempt {
+    split: Option<Moment>,
+    fails: bool,
+}
+
+fn attempt() -> impl Strategy<Value = Attempt> {
+    let moment = prop::sample::select(vec![
+        Moment::BeforeBegin,
+        Moment::DuringPoll,
+        Moment::AfterClaim,
+    ]);
+    (prop::option::of(moment), prop::bool::weighted(0.3))
+        .prop_map(|(split, fails)| Attempt { split, fails })
+}
+
+fn stored(restriction: &Restriction) -> Restriction {
+    let bytes = restriction.encode(|key| Ok(vec![*key])).unwrap();
+    Restriction::decode(&bytes, |bytes| Ok(bytes[0])).unwrap()
+}
+
+fn plain(outputs: &[Timestamped<u8>]) -> Listing {
+    let pair = |output: &Timestamped<u8>| (output.value, output.timestamp.micros());
+    outputs.iter().map(pair).collect()
+}
+
+/// What should be emitted, and the watermark after each round.
+fn model(polls: &[(Listing, Option<i64>)], lateness: Option<i64>) -> (Listing, Vec<i64>) {
+    let mut seen = BTreeMap::new();
+    let (mut emitted, mut watermarks) = (Listing::new(), Vec::new());
+    let (mut floor, mut watermark) = (None, Timestamp::MIN.micros());
+    for (listing, promised) in polls {
+        let mut new = Listing::new();
+        for &(key, time) in listing {
+            if Some(time) >= floor && !seen.contains_key(&key) {
+                seen.insert(key, time);
+                new.push((key, time));
+            }
+        }
+        new.sort_by_key(|&(_, time)| time);
+        emitted.extend(&new);
+        let newest = emitted.iter().map(|&(_, time)| time).max();
+        floor = lateness.zip(newest).map(|(late, newest)| newest - late);
+        seen.retain(|_, time| Some(*time) >= floor);
+        let next = promised.or(new.first().map(|&(_, time)| time)).or(floor);
+        watermark = watermark.max(next.unwrap_or(watermark));
+        watermarks.push(watermark);
+    }
+    watermarks.pop();
+    (emitted, watermarks)
+}
+
+/// A runner that keeps only what it has committed.
+struct Run<'a> {
+    spec: WatchSpec<()>,
+    polls: &'a [(Listing, Option<i64>)],
+    rounds: usize,
+    emitted: Listing,
+    watermarks: Vec<i64>,
+}
+
+impl Run<'_> {
+    /// Runs one turn, and returns what is left.
+    fn turn(&mut self, from: &Polling, attempt: Attempt) -> Option<Restriction> {
+        let whole = Restriction::Polling(from.clone());
+        let mut tracker = WatchTracker::new(whole.clone());
+        if attempt.split == Some(Moment::BeforeBegin) {
+            let (primary, residual) = tracker.try_split().unwrap();
+            assert_eq!(primary, Restriction::Replay(Arc::default()));
+            assert!(!tracker.try_claim(WatchClaim::Begin));
+            tracker.check_done().unwrap();
+            return Some(residual);
+        }
+        assert!(tracker.try_claim(WatchClaim::Begin));
+        let now = from.resume.due;
+        let (listing, promised) = &self.polls[self.rounds];
+        let mut round = self.spec.open_round(from, now).unwrap();
+        for &(key, time) in listing {
+            round.offer(&[key], Timestamp::from_micros(time), || key);
+        }
+        if attempt.split == Some(Moment::DuringPoll) {
+            assert_eq!(tracker.try_split(), None, "a running poll was thrown away");
+        }
+        let promise = promised.map_or(Promise::Inferred, |micros| {
+            Promise::Watermark(Timestamp::from_micros(micros))
+        });
+        let polled = self.spec.close_round(round, promise, now.into(), Ticket(1));
+        let Polled {
+            outputs, residual, ..
+        } = polled.unwrap();
+        let last = residual.is_none();
+        assert!(tracker.try_claim(WatchClaim::Round(outputs.clone(), residual)));
+        assert_eq!(tracker.check_done().is_ok(), last);
+
+        let split = tracker.try_split();
+        assert_eq!(split.is_none(), last, "a poll would follow the last");
+        assert_eq!(tracker.try_split(), None, "the residual was given twice");
+        tracker.check_done().unwrap();
+        let committed = match (&split, attempt.fails) {
+            (_, false) => outputs,
+            // The runner kept the residual that it asked for, and retries only the primary.
+            (Some((primary, _)), true) if attempt.split == Some(Moment::AfterClaim) => {
+                replay(stored(primary))
+            }
+            (_, true) => return Some(whole),
+        };
+        self.rounds += 1;
+        self.emitted.extend(plain(&committed));
+        let (_, residual) = split?;
+        if let Restriction::Polling(next) = &residual {
+            self.watermarks.push(next.resume.watermark.micros());
+        }
+        Some(residual)
+    }
+}
+
+fn replay(primary: Restriction) -> Outputs<u8> {
+    let mut tracker = WatchTracker::new(primary);
+    assert!(tracker.try_claim(WatchClaim::Begin));
+    assert_eq!(tracker.try_split(), None);
+    tracker.check_done().unwrap();
+    match tracker.restriction() {
+        Restriction::Replay(outputs) => outputs.clone(),
+        Restriction::Polling(_) => panic!("a primary would poll again"),
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded::config())]
+
+    #[test]
+    fn splits_and_retries_change_neither_outputs_nor_watermarks(
+        polls in prop::collection::vec(
+            (prop::collection::vec((0..40u8, 0..60i64), 0..12), prop::option::of(0..60i64)),
+            1..12,
+        ),
+        attempts in prop::collection::vec(attempt(), 0..30),
+        lateness in prop::option::of(0..30i64),
+        sha in any::<bool>(),
+    ) {
+        let spec = WatchSpec {
+            termination: Termination::AfterIterations(polls.len() as u64),
+            dedup: lateness.map_or(Dedup::AllKeys, |micros| Dedup::TimestampCursor {
+                lateness: Duration::from_micros(micros.unsigned_abs()),
+            }),
+            hash: if sha { KeyHash::Sha256 } else { KeyHash::Murmur3 },
+            ..WatchSpec::every(Duration::from_secs(1))
+        };
+        let start = Timestamp::from_micros(0).into();
+        let initial = spec.initial(&(), Timestamp::MIN, start, Ticket(0)).unwrap();
+        let mut run = Run { spec, polls: &polls, rounds: 0, emitted: vec![], watermarks: vec![] };
+        let mut attempts = attempts.into_iter();
+        let mut left = Some(Restriction::Polling(initial));
+        while let Some(Restriction::Polling(from)) = left.as_ref().map(stored) {
+            left = run.turn(&from, attempts.next().unwrap_or(Attempt { split: None, fails: false }));
+        }
+        prop_assert_eq!(run.rounds, polls.len());
+        prop_assert_eq!((run.emitted, run.watermarks), model(&polls, lateness));
+    }
+}

@@ -1,0 +1,1 @@
+"""Sources, poll functions and observers that tests share. Workers import them by name."""

@@ -1,0 +1,139 @@
+"""A source that plays a script, on Wellhead's base classes and on Beam's."""
+
+import time
+from dataclasses import dataclass, replace
+
+from apache_beam import coders
+from apache_beam.io import unbounded_source as beams
+from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP, Timestamp
+
+import wellhead
+from support.journal import Journal
+
+
+@dataclass(frozen=True)
+class Record:
+    value: object
+    micros: int = 0
+
+
+@dataclass(frozen=True)
+class Watermark:
+    micros: int
+
+
+@dataclass(frozen=True)
+class Idle:
+    """No data once, or until the wall time `until`."""
+
+    until: float = 0
+
+
+@dataclass(frozen=True)
+class Block:
+    seconds: float
+
+
+def records(values):
+    return [Record(value) for value in values]
+
+
+@dataclass
+class Mark(wellhead.CheckpointMark):
+    journal: Journal | None
+    name: int
+    position: int
+
+    def finalize_checkpoint(self):
+        if self.journal:
+            self.journal.write("ack", [self.name, self.position])
+
+
+class ScriptReader:
+    def __init__(self, source, mark):
+        self.source = source
+        (self.steps,) = source.scripts
+        self.position = mark.position if mark else 0
+        self.current = None
+        self.note("open")
+
+    def note(self, kind):
+        if self.source.journal:
+            self.source.journal.write(kind, self.source.name)
+
+    def start(self):
+        return self.advance()
+
+    def advance(self):
+        while self.position < len(self.steps):
+            step = self.steps[self.position]
+            if isinstance(step, Idle) and time.time() < step.until:
+                self.note("idle")
+                return False
+            self.position += 1
+            if isinstance(step, Record):
+                self.current = step
+                return True
+            if isinstance(step, Block):
+                time.sleep(step.seconds)
+            if isinstance(step, Idle) and not step.until:
+                self.note("idle")
+                return False
+        self.current = None
+        return False
+
+    def get_current(self):
+        return self.current.value
+
+    def get_current_timestamp(self):
+        return Timestamp(micros=self.current.micros)
+
+    def get_watermark(self):
+        if self.position == len(self.steps):
+            return MAX_TIMESTAMP
+        passed = (self.steps[index] for index in reversed(range(self.position)))
+        latest = next((step for step in passed if isinstance(step, Watermark)), None)
+        return Timestamp(micros=latest.micros) if latest else MIN_TIMESTAMP
+
+    def get_checkpoint_mark(self):
+        return self.source.mark_class(self.source.journal, self.source.name, self.position)
+
+    def close(self):
+        self.note("close")
+
+
+class Reader(ScriptReader, wellhead.UnboundedReader):
+    pass
+
+
+class BeamsReader(ScriptReader, beams.UnboundedReader):
+    pass
+
+
+@dataclass(frozen=True)
+class Scripts:
+    """One split for each script. A split ends when its script does."""
+
+    scripts: list
+    journal: Journal | None = None
+    reader_class: type = Reader
+    mark_class: type = Mark
+    name: int = 0
+
+    def split(self, desired_num_splits, options=None):
+        return [replace(self, scripts=[s], name=name) for name, s in enumerate(self.scripts)]
+
+    def create_reader(self, options, checkpoint_mark):
+        return self.reader_class(self, checkpoint_mark)
+
+    def get_checkpoint_mark_coder(self):
+        return coders.PickleCoder()
+
+
+class Source(Scripts, wellhead.UnboundedSource):
+    pass
+
+
+@dataclass(frozen=True)
+class BeamsSource(Scripts, beams.UnboundedSource):
+    reader_class: type = BeamsReader

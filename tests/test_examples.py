@@ -1,0 +1,52 @@
+"""`make run`, as a newcomer uses it."""
+
+import os
+import signal
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def make_run(*arguments):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "PYTHONUNB"))}
+    return subprocess.Popen(
+        ["make", "run", *arguments],
+        cwd=ROOT,
+        env=environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def test_with_no_folder_it_prints_the_samples_and_ends():
+    with make_run() as make:
+        output, _ = make.communicate()
+    assert make.returncode == 0
+    assert sorted(output.splitlines()) == [
+        "access.log: 120 lines",
+        "notes.txt: 1 line",
+        "orders.csv: 3 lines",
+        "readings.tsv: 42 lines",
+    ]
+
+
+def test_it_prints_each_file_of_a_folder_into_a_pipe_at_once_until_interrupted(tmp_path):
+    folder = tmp_path / "it's $(odd) [1]*"
+    folder.mkdir()
+    with make_run(f"DIR={folder}") as make:
+        try:
+            for name, content, expected in [
+                ("windows", b"a\r\nb\r\n", "2 lines"),
+                ("unended", b"\xff\xfe\nb\nc", "3 lines"),
+                ("empty", b"", "0 lines"),
+            ]:
+                (tmp_path / name).write_bytes(content)
+                (tmp_path / name).rename(folder / name)
+                assert make.stdout.readline() == f"{name}: {expected}\n"
+        finally:
+            os.killpg(make.pid, signal.SIGINT)
+        _, errors = make.communicate()
+    assert "Traceback" not in errors

@@ -1,0 +1,125 @@
+"""What Wellhead does about the habits of Beam's in-process runners."""
+
+import itertools
+import time
+
+import apache_beam as beam
+import pytest
+from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+
+from support import observers
+from support.pipelines import pipeline
+from support.polls import Noted
+from support.sources import Idle, Source, records
+from wellhead import (
+    MatchContinuously,
+    PollResult,
+    ReadFromUnboundedSource,
+    Watch,
+    after_iterations,
+    after_total_of,
+)
+
+
+def polls_by_input(journal):
+    times = {}
+    for _, at, name in journal.entries("poll"):
+        times.setdefault(name, []).append(at)
+    return times
+
+
+def test_a_thousand_inputs_are_each_polled_about_once_a_second(journal):
+    with pipeline() as p:
+        p | beam.Create(range(1000)) | Watch(Noted(journal), 1, after_total_of(4))
+    polls = polls_by_input(journal)
+    assert len(polls) == 1000
+    for times in polls.values():
+        assert 3 <= len(times) <= 6
+        assert all(later - earlier >= 1 for earlier, later in itertools.pairwise(times))
+
+
+def test_an_idle_input_sleeps_instead_of_spinning(journal):
+    with observers.residuals() as bundles, pipeline() as p:
+        p | beam.Create(["x"]) | Watch(Noted(journal), 0.5, after_iterations(5))
+    # For each pause: the bundle that polled, and one that found nothing due and then slept.
+    assert len(bundles) <= 2 * 4
+
+
+def test_waiting_for_one_watch_does_not_hold_back_another(journal):
+    with pipeline() as p:
+        for name, interval, polls in [("slow", 3, 2), ("quick", 0.05, 10)]:
+            inputs = p | name >> beam.Create([name])
+            inputs | f"Watch {name}" >> Watch(Noted(journal), interval, after_iterations(polls))
+    assert journal.values("poll")[2:] == ["quick"] * 9 + ["slow"]
+
+
+def test_waiting_for_one_split_does_not_hold_back_another(journal):
+    source = Source([[Idle(), *records(["waited"])], records(range(50))])
+    with pipeline() as p:
+        p | ReadFromUnboundedSource(source, 2, max_records_per_bundle=1) | journal.sink()
+    assert journal.values("out") == [*range(50), "waited"]
+
+
+def complete(_):
+    return PollResult.complete(["a"])
+
+
+SOURCES = {
+    "read": lambda p: p | beam.io.Read(Source([records("a")])),
+    "watch": lambda p: p | beam.Create(["x"]) | Watch(complete, 1),
+    "match": lambda p: p | MatchContinuously("nothing/*", termination=after_iterations(1)),
+}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_several_workers_are_refused(source):
+    p = pipeline(direct_num_workers=2, direct_running_mode="multi_threading")
+    SOURCES[source](p)
+    with pytest.raises(ValueError, match=r"drops unfinished work.*--direct_num_workers=1"):
+        p.run()
+
+
+@pytest.mark.parametrize("source", SOURCES)
+def test_bundle_based_direct_runner_is_refused(source):
+    p = pipeline("BundleBasedDirectRunner")
+    SOURCES[source](p)
+    with pytest.raises(ValueError, match=r"BundleBasedDirectRunner.*--runner=PrismRunner"):
+        p.run()
+
+
+class WithTimer(beam.DoFn):
+    TIMER = userstate.TimerSpec("timer", TimeDomain.REAL_TIME)
+
+    def process(self, element, timer=beam.DoFn.TimerParam(TIMER)):
+        timer.set(time.time())
+
+    @userstate.on_timer(TIMER)
+    def fire(self):
+        pass
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+def test_direct_runner_is_refused_when_it_would_pick_the_bundle_based_one(streaming):
+    p = pipeline("DirectRunner", streaming=streaming)
+    SOURCES["watch"](p) | beam.ParDo(WithTimer())
+    with pytest.raises(ValueError, match="processing-time timers"):
+        p.run()
+
+
+@pytest.mark.parametrize("source", ["read", "watch"])
+def test_a_shuffle_after_an_endless_source_is_warned_of_once(source, warnings):
+    with pipeline() as p:
+        output = SOURCES[source](p) | beam.Map(str)
+        output | "Mix" >> beam.Reshuffle()
+        output | "Mix again" >> beam.Reshuffle()
+    (warning,) = warnings()
+    assert "no stop condition" in warning
+    assert "Mix/" in warning
+
+
+def test_a_stop_condition_or_a_fused_pipeline_gets_no_warning(warnings):
+    with pipeline() as p:
+        SOURCES["match"](p) | beam.Reshuffle()
+        SOURCES["read"](p) | beam.Map(str)
+    assert warnings() == []
