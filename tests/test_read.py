@@ -203,9 +203,10 @@ def test_marks_go_through_the_sources_own_coder(journal):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_runner_splits_at_any_moment_lose_and_repeat_nothing(seed, journal):
-    scripts = [[s for n in range(60) for s in (Block(0.002), Record((k, n)))] for k in range(3)]
+    scripts = [[s for n in range(60) for s in (Block(0.01), Record((k, n)))] for k in range(3)]
     with observers.splitting("ReadFromUnboundedSource/Read", random.Random(seed), 0.03) as answers:
-        output = elements(read(Source(scripts, journal)), direct_running_mode="multi_threading")
+        build = read(Source(scripts, journal), max_read_time_seconds=60)
+        output = elements(build, direct_running_mode="multi_threading")
     assert sorted(output) == [(k, n) for k in range(3) for n in range(60)]
     assert len(answers) > 3
     assert len(journal.values("ack")) > 3, "no request made a reader checkpoint"

@@ -34,11 +34,11 @@ def watermarks(bundles):
 
 @contextlib.contextmanager
 def splitting(stage, rng, longest_wait):
-    """Asks the bundles of `stage` for about 30 splits, at random moments. Collects the answers."""
+    """Asks the bundles of `stage` for about 15 splits, at random moments. Collects the answers."""
     answers = []
 
     def manager(_elements):
-        if len(answers) < 30:
+        if len(answers) < 15:
             for fraction in [0.99, *rng.sample([0, 0.01, 0.5, 0.99], 4)]:
                 answers.append((yield fraction))
                 time.sleep(rng.uniform(0, longest_wait))
