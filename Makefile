@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+ENGINES := $(BIN)/python scripts/engines.py
 NATIVE := python/wellhead/_native.abi3.so
 RUST := Cargo.toml Cargo.lock $(shell find crates -name Cargo.toml -o -path '*/src/*' -name '*.rs')
 
@@ -13,9 +14,21 @@ override DIR := $(value DIR)
 export DIR
 
 run: build
+ifeq ($(RUNNER),)
 	@exec $(BIN)/python examples/watch_folder.py $${DIR:+--} $${DIR:+"$$DIR"}
+else ifeq ($(RUNNER),prism)
+	@prism=$$($(ENGINES) prism) && exec $(BIN)/python examples/count_by_window.py \
+		--runner=PrismRunner --prism_location="$$prism" --streaming
+else ifeq ($(RUNNER),flink)
+	@jar=$$($(ENGINES) flink) && exec $(BIN)/python examples/count_by_window.py \
+		--runner=FlinkRunner --flink_job_server_jar="$$jar" --streaming --parallelism=2 \
+		--checkpointing_interval=1000 --max_bundle_time_mills=100 --shutdown_sources_after_idle_ms=20000
+else
+	$(error RUNNER must be prism or flink, or left out for FnApiRunner)
+endif
 
 test: lint build
+	$(ENGINES) --if-possible prism flink
 	cargo test --locked --workspace --exclude wellhead-python
 	$(BIN)/pytest
 

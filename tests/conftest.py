@@ -1,5 +1,6 @@
 import pytest
 
+from support.clusters import Flink, Prism, installed
 from support.journal import Journal
 
 
@@ -18,3 +19,15 @@ def folder(tmp_path):
 def warnings(caplog):
     """The messages that Wellhead has logged so far."""
     return lambda: [r.getMessage() for r in caplog.records if r.name.startswith("wellhead")]
+
+
+@pytest.fixture(scope="session")
+def prism(tmp_path_factory):
+    with Prism.started(installed("prism"), tmp_path_factory.mktemp("prism")) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def flink(tmp_path_factory):
+    with Flink.started(installed("flink"), tmp_path_factory.mktemp("flink")) as started:
+        yield started

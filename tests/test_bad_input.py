@@ -34,6 +34,7 @@ GOOD = {
         (ReadFromUnboundedSource, "finalize_deadline", math.nan, ValueError, "seconds"),
         (Watch, "poll_fn", "poll", TypeError, "callable"),
         (Watch, "poll_fn", wellhead.PollFn, TypeError, "instance"),
+        (Watch, "poll_fn", lambda: None, TypeError, "the input"),
         (Watch, "poll_interval", None, ValueError, "seconds"),
         (Watch, "poll_interval", math.inf, ValueError, "finite"),
         (Watch, "poll_interval", True, TypeError, "seconds"),
@@ -176,3 +177,9 @@ def test_damaged_restriction_bytes_are_an_error(damaged):
     for coder in (ReadRestrictionCoder(), WatchRestrictionCoder(coders.BytesCoder())):
         with pytest.raises(ValueError, match="restriction is damaged"):
             coder.decode(damaged)
+
+
+def test_a_key_that_does_not_fit_its_coder_names_the_remedy():
+    watch = Watch(PollResult.complete, 1, output_coder=coders.StrUtf8Coder())
+    with pytest.raises(AttributeError, match="output_key_coder"):
+        elements(lambda p: p | beam.Create([[1]]) | watch)

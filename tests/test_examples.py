@@ -1,9 +1,14 @@
 """`make run`, as a newcomer uses it."""
 
+import collections
 import os
 import signal
 import subprocess
 from pathlib import Path
+
+import pytest
+
+from support.clusters import installed
 
 ROOT = Path(__file__).parent.parent
 
@@ -50,3 +55,14 @@ def test_it_prints_each_file_of_a_folder_into_a_pipe_at_once_until_interrupted(t
             os.killpg(make.pid, signal.SIGINT)
         _, errors = make.communicate()
     assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize("runner", ["prism", "flink"])
+def test_the_windowed_example_counts_every_event(runner):
+    installed(runner)
+    with make_run(f"RUNNER={runner}") as make:
+        output, errors = make.communicate()
+    assert make.returncode == 0, errors
+    assert "Traceback" not in errors
+    counts = collections.Counter(line.split(" ", 1)[1] for line in output.splitlines())
+    assert counts == {"door: 2": 6, "fan: 20": 6, "pump: 200": 6}

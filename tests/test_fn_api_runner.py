@@ -1,6 +1,8 @@
 """What Wellhead does about the habits of Beam's in-process runners."""
 
 import itertools
+import signal
+import threading
 import time
 
 import apache_beam as beam
@@ -9,7 +11,7 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
 from support import observers
-from support.pipelines import pipeline
+from support.pipelines import elements, pipeline
 from support.polls import Noted
 from support.sources import Idle, Source, records
 from wellhead import (
@@ -72,12 +74,27 @@ SOURCES = {
 }
 
 
+@pytest.mark.parametrize("source", ["read", "watch"])
+@pytest.mark.parametrize("check", ["runtime_type_check", "performance_runtime_type_check"])
+def test_beams_type_checks_let_the_records_through(source, check):
+    assert len(elements(SOURCES[source], **{check: True})) == 1
+
+
+def test_the_options_that_are_submitted_are_the_ones_that_count():
+    p = pipeline()
+    SOURCES["watch"](p)
+    with pytest.raises(ValueError, match="direct_num_workers=2"):
+        p.runner.run_pipeline(p, pipeline(direct_num_workers=2).options)
+
+
+@pytest.mark.parametrize("checked", [False, True])
 @pytest.mark.parametrize("source", SOURCES)
-def test_several_workers_are_refused(source):
-    p = pipeline(direct_num_workers=2, direct_running_mode="multi_threading")
+def test_several_workers_are_refused(source, checked):
+    p = pipeline(direct_num_workers=2, runtime_type_check=checked)
     SOURCES[source](p)
-    with pytest.raises(ValueError, match=r"drops unfinished work.*--direct_num_workers=1"):
+    with pytest.raises(RuntimeError if checked else ValueError) as caught:
         p.run()
+    assert "--direct_num_workers=1" in str(caught.value.__cause__ or caught.value)
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -121,5 +138,31 @@ def test_a_shuffle_after_an_endless_source_is_warned_of_once(source, warnings):
 def test_a_stop_condition_or_a_fused_pipeline_gets_no_warning(warnings):
     with pipeline() as p:
         SOURCES["match"](p) | beam.Reshuffle()
+    with pipeline() as p:
         SOURCES["read"](p) | beam.Map(str)
     assert warnings() == []
+
+
+def test_a_source_on_another_branch_that_would_be_starved_is_warned_of(warnings):
+    with pipeline() as p:
+        SOURCES["read"](p)
+        p | beam.Create(["x", "y"]) | Watch(complete, 1, after_iterations(1))
+    (warning,) = warnings()
+    assert "Watch/Poll gets no data" in warning
+
+
+def test_an_exception_from_a_signal_handler_ends_a_sleeping_job():
+    def interrupt(*_):
+        raise TimeoutError("time is up")
+
+    def poll(_):
+        main = threading.main_thread().ident
+        threading.Timer(0.5, signal.pthread_kill, [main, signal.SIGUSR1]).start()
+        return PollResult.incomplete([])
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with pytest.raises(TimeoutError, match="time is up"), pipeline() as p:
+            p | beam.Create(["x"]) | Watch(poll, 3600)
+    finally:
+        signal.signal(signal.SIGUSR1, previous)

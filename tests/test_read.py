@@ -314,28 +314,69 @@ def test_the_output_coder_reaches_the_output_and_leaves_the_registry_alone():
     before = dict(coders.registry._coders), list(coders.registry.custom_types)
     with pipeline() as p:
         output = p | beam.io.Read(Coded([records("ab")], reader_class=GuardedReader))
-        assert coders.registry.get_coder(output.element_type) == GuardedCoder("utf-16")
-        shuffled = output | beam.Reshuffle() | beam.Map(lambda record: record.text)
-        assert_that(shuffled, equal_to(["a", "b"]))
+        # A side input is the PCollection itself, encoded.
+        texts = beam.Map(lambda _, side: [r.text for r in side], beam.pvalue.AsList(output))
+        assert_that(p | beam.Create([0]) | texts, equal_to([["a", "b"]]))
     assert (coders.registry._coders, coders.registry.custom_types) == before
 
 
-def test_an_output_coder_that_names_no_type_survives_the_runner_api(journal):
-    class Upper(coders.Coder):
-        def encode(self, value):
-            return value.upper().encode()
+class Rounding(coders.Coder):
+    def encode(self, value):
+        return b"%d" % value
 
-        def decode(self, encoded):
-            return encoded.decode()
+    def decode(self, encoded):
+        return int(encoded)
 
-    class Coded(Source):
+
+class Rounded(Source):
+    def default_output_coder(self):
+        return Rounding()
+
+
+def test_the_output_coder_does_not_reach_later_steps():
+    halve = beam.Map(lambda x: x / (x + x))
+    assert elements(lambda p: p | Rounded([records([3])]) | halve | beam.Reshuffle()) == [0.5]
+
+
+def test_a_keyed_source_with_its_own_coder_can_be_grouped():
+    class Keyed(Source):
         def default_output_coder(self):
-            return Upper()
+            return coders.TupleCoder([coders.StrUtf8Coder(), Rounding()])
 
+    group = beam.WindowInto(beam.window.FixedWindows(1)) | beam.GroupByKey()
+    assert elements(lambda p: p | Keyed([records([("k", 1)])]) | group) == [("k", [1])]
+
+
+def test_a_reader_that_refills_one_object_gives_each_record(warnings):
+    class Refilling(BeamsSource.reader_class):
+        def get_current(self):
+            record = vars(self).setdefault("record", {})
+            record["n"] = self.current.value
+            return record
+
+    source = BeamsSource([records(range(50))], reader_class=Refilling)
+    assert elements(lambda p: read(source)(p) | beam.Map(lambda r: r["n"])) == list(range(50))
+    assert warnings() == []
+
+
+def test_a_reader_on_beams_class_may_answer_as_loosely_as_beam_lets_it(warnings):
+    class Loose(BeamsSource.reader_class):
+        def advance(self):
+            return "yes" if super().advance() else None
+
+    class Flagged(BeamsSource):
+        validate = False
+
+    assert elements(read(Flagged([records("ab")], reader_class=Loose))) == ["a", "b"]
+    (warning,) = warnings()
+    assert "Loose.advance()" in warning
+
+
+def test_an_output_coder_that_names_no_type_survives_the_runner_api(journal):
     p = pipeline()
-    p | beam.io.Read(Coded([records("a")])) | beam.Reshuffle() | journal.sink()
+    p | beam.io.Read(Rounded([records([1])])) | journal.sink()
     beam.Pipeline.from_runner_api(p.to_runner_api(), FnApiRunner(), p.options).run()
-    assert journal.values("out") == ["A"]
+    assert journal.values("out") == [1]
 
 
 def test_a_standard_output_coder_gives_the_plain_type():

@@ -1,7 +1,8 @@
 """Checks of arguments and of what users' code returns. Each error names what is allowed."""
 
+import inspect
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from apache_beam import coders
@@ -38,6 +39,17 @@ def function(value: T, name: str) -> T:
     if not callable(value):
         raise TypeError(f"{name} must be callable, not {value!r}")
     return value
+
+
+def check_takes(value: Callable[..., object], name: str, *arguments: str, **keywords: str) -> None:
+    """Fails unless `value` can be called with such arguments, where Python can tell."""
+    try:
+        inspect.signature(value, follow_wrapped=False).bind(*arguments, **keywords)
+    except ValueError:
+        pass
+    except TypeError as error:
+        wanted = ", ".join([*arguments, *keywords])
+        raise TypeError(f"{name} must take {wanted} as its arguments: {error}") from None
 
 
 def coder(value: object, name: str) -> coders.Coder:

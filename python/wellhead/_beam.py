@@ -4,12 +4,13 @@ import inspect
 from dataclasses import dataclass
 from typing import Any
 
-from apache_beam import Pipeline, coders
-from apache_beam.coders.typecoders import registry
+from apache_beam import Pipeline
 from apache_beam.internal import pickler
 from apache_beam.io import watch
+from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.runners.worker import statesampler
+from apache_beam.typehints import typecheck
 
 
 def dumps(value: object) -> bytes:
@@ -21,16 +22,15 @@ def loads(pickled: bytes) -> Any:
     return pickler.loads(pickled)
 
 
-def register_hint(hint: type, coder: type[coders.Coder]) -> None:
-    """Lets Beam find a coder for one of Wellhead's own type hints.
-
-    The public `register_coder` would also list the hint among the user's custom types.
-    """
-    registry._register_coder_internal(hint, coder)
-
-
 def is_beams_never(condition: object) -> bool:
     return type(condition) is type(watch.never())
+
+
+def unwrapped(dofn: object) -> object:
+    """The DoFn within the wrappers that `--runtime_type_check` adds."""
+    while isinstance(dofn, typecheck.AbstractDoFnWrapper):
+        dofn = dofn.dofn
+    return dofn
 
 
 def bundle_id() -> str:
@@ -42,6 +42,7 @@ def bundle_id() -> str:
 class Submission:
     runner: PipelineRunner
     pipeline: Pipeline
+    options: PipelineOptions
 
 
 def submission() -> Submission | None:
@@ -55,6 +56,8 @@ def submission() -> Submission | None:
         if frame.f_code.co_name == "run_pipeline":
             runner, pipeline = frame.f_locals.get("self"), frame.f_locals.get("pipeline")
             if isinstance(runner, PipelineRunner) and isinstance(pipeline, Pipeline):
-                return Submission(runner, pipeline)
+                return Submission(
+                    runner, pipeline, frame.f_locals.get("options") or pipeline.options
+                )
         frame = frame.f_back
     return None

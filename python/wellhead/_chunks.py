@@ -10,12 +10,11 @@ from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam import coders
-from apache_beam.coders.typecoders import registry
 from apache_beam.pvalue import PCollection
 from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
 
-from wellhead._hints import CodedAs
+from wellhead._hints import with_coder
 
 # The values, and their event times in microseconds unless all have the chunk's own.
 Chunk: TypeAlias = tuple[list[Any], list[int] | None]
@@ -40,8 +39,8 @@ class ChunkCoder(coders.Coder):
     def decode(self, encoded: bytes) -> Any:
         return self._coder.decode(encoded)
 
-    def to_type_hint(self) -> CodedAs:
-        return CodedAs(self)
+    def to_type_hint(self) -> Any:
+        return beam.typehints.Any
 
     def estimate_size(self, value: Chunk) -> int:
         # Beam sizes nearly every output of a splittable DoFn, by default by encoding it.
@@ -54,7 +53,8 @@ class _ExpandChunk(beam.DoFn):
         self, chunk: Any, element: Any = beam.DoFn.WindowedValueParam
     ) -> Iterable[Any]:
         values, micros = chunk
-        return map(
+        # `--runtime_type_check` would use up any iterator but a generator, and emit nothing.
+        yield from map(
             windowed_value.create,
             values,
             micros or repeat(element.timestamp_micros),
@@ -63,12 +63,8 @@ class _ExpandChunk(beam.DoFn):
         )
 
 
-def emit_records(
-    elements: PCollection[Any], label: str, dofn: beam.DoFn, hint: Any
-) -> PCollection[Any]:
-    """Applies `dofn`, which emits chunks, and gives their records, of the type `hint`."""
-    chunks = elements | label >> beam.ParDo(dofn)
-    chunks.element_type = CodedAs(ChunkCoder(registry.get_coder(hint)))
-    records: PCollection[Any] = chunks | "Expand" >> beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
-    records.element_type = hint
-    return records
+def expand_chunks(chunks: PCollection[Any], coder: coders.Coder, hint: Any) -> PCollection[Any]:
+    """The records in `chunks`, with their coder and type."""
+    with_coder(chunks, ChunkCoder(coder), beam.typehints.Any)
+    expand = beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
+    return with_coder(chunks | "Expand" >> expand, coder, hint)

@@ -1,4 +1,4 @@
-"""Type hints and coders, each from the other."""
+"""Type hints and coders: each from the other, and a coder for one PCollection alone."""
 
 import inspect
 import typing
@@ -6,39 +6,8 @@ from typing import Any
 
 from apache_beam import coders
 from apache_beam.coders.typecoders import registry
+from apache_beam.pvalue import PCollection
 from apache_beam.typehints import native_type_compatibility, typehints
-
-from wellhead import _beam
-
-
-class CodedAs(typehints.AnyTypeConstraint):
-    """A hint that carries its own coder.
-
-    Beam finds a PCollection's coder by looking its element type up in a global registry. An entry
-    for the user's type would change every other PCollection of that type, and would lose the
-    coder's arguments.
-    """
-
-    def __init__(self, coder: coders.Coder) -> None:
-        self.coder = coder
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, CodedAs) and self.coder == other.coder
-
-    def __hash__(self) -> int:
-        return hash(type(self.coder))
-
-    def __repr__(self) -> str:
-        return f"CodedAs[{self.coder}]"
-
-
-class _CarriedCoder(coders.Coder):
-    @classmethod
-    def from_type_hint(cls, typehint: CodedAs, registry: object) -> Any:
-        return typehint.coder
-
-
-_beam.register_hint(CodedAs, _CarriedCoder)
 
 
 class _WithTypeHint(coders.Coder):
@@ -48,25 +17,49 @@ class _WithTypeHint(coders.Coder):
         self._coder = coder
 
     def encode(self, value: Any) -> bytes:
-        return self._coder.encode(value)
+        return bytes(self._coder.encode(value))
 
     def decode(self, encoded: bytes) -> Any:
         return self._coder.decode(encoded)
 
-    def is_deterministic(self) -> bool:
-        return self._coder.is_deterministic()
+    def to_type_hint(self) -> Any:
+        return typehints.Any
 
-    def to_type_hint(self) -> CodedAs:
-        return CodedAs(self)
+
+class _CodedPCollection(PCollection[Any]):
+    _coder: coders.Coder
+
+    def to_runner_api(self, context: Any) -> Any:
+        proto = super().to_runner_api(context)
+        # The input of a GroupByKey or a stateful DoFn needs the key coder that Beam chose for it.
+        if not context.use_fake_coders and not self.requires_deterministic_key_coder:
+            proto.coder_id = context.coders.get_id(self._coder)
+        return proto
+
+
+def with_coder(pcollection: PCollection[Any], coder: coders.Coder, hint: Any) -> PCollection[Any]:
+    """Gives `pcollection` the element type `hint`, and `coder` whatever Beam would pick for that.
+
+    Beam finds a coder by looking the element type up in a global registry. An entry there would
+    change other PCollections too, and so would a special type, which Beam passes on to later steps.
+    """
+    pcollection.element_type = hint
+    if coder_for(hint) != coder:
+        pcollection.__class__ = _CodedPCollection
+        vars(pcollection)["_coder"] = coder if _hint_of(coder) else _WithTypeHint(coder)
+    return pcollection
+
+
+def _hint_of(coder: coders.Coder) -> Any:
+    try:
+        return native_type_compatibility.convert_to_beam_type(coder.to_type_hint())
+    except NotImplementedError:
+        return None
 
 
 def hint_for(coder: coders.Coder) -> Any:
-    """An element type for which Beam picks `coder`: the plain type, where that does it."""
-    try:
-        hint = native_type_compatibility.convert_to_beam_type(coder.to_type_hint())
-    except NotImplementedError:
-        return CodedAs(_WithTypeHint(coder))
-    return hint if coder_for(hint) == coder else CodedAs(coder)
+    """The type of what `coder` encodes, or `Any`."""
+    return _hint_of(coder) or typehints.Any
 
 
 def coder_for(hint: Any) -> coders.Coder:

@@ -1,5 +1,6 @@
 """The transform that reads an unbounded source."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,10 +9,11 @@ from apache_beam.options.pipeline_options import PipelineOptions, StreamingOptio
 from apache_beam.pvalue import PBegin, PCollection
 
 from wellhead import _arguments, _beam, _native
-from wellhead._chunks import emit_records
-from wellhead._hints import hint_for
+from wellhead._chunks import expand_chunks
+from wellhead._hints import coder_for, hint_for
 from wellhead._log import LOGGER
 from wellhead._read_dofn import ReadDoFn, ReadSettings
+from wellhead._runners import ask_prism_to_finalize, flink_number
 from wellhead._source_adapter import AnySource, SourceAdapter, mark_coder
 from wellhead._splittable import Element
 from wellhead._time import DurationLike, duration_micros
@@ -24,7 +26,10 @@ class _SplitSource(beam.DoFn):
         self._pickled_source = pickled_source
         self._options = options
 
-    def process(self, impulse: bytes) -> Iterator[Element]:
+    def process(
+        self, impulse: bytes, finalizer: Any = beam.DoFn.BundleFinalizerParam
+    ) -> Iterator[Element]:
+        ask_prism_to_finalize(finalizer)
         source = _beam.loads(self._pickled_source)
         streaming = self._options.view_as(StreamingOptions)
         desired = getattr(streaming, "desired_num_unbounded_source_splits", None) or 0
@@ -86,8 +91,8 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
                 finalize_deadline, "finalize_deadline", positive=True, endless=True
             ),
         )
-        if hasattr(source, "validate"):
-            source.validate()
+        if callable(validate := getattr(source, "validate", None)):
+            validate()
         mark_coder(source)
         self._output_coder = _arguments.coder(
             source.default_output_coder(), _arguments.result_of(source, "default_output_coder")
@@ -103,6 +108,11 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
             | beam.Impulse()
             | "Split" >> beam.ParDo(_SplitSource(_pickled(self._source), pipeline.options))
         )
-        splits.element_type = beam.typehints.Tuple[int, bytes]
-        dofn = ReadDoFn(pipeline, type(self._source).__qualname__, self._settings)
-        return emit_records(splits, "Read", dofn, hint_for(self._output_coder))
+        # The last acknowledgements need up to three checkpoints, and the rest is slack.
+        checkpoint_millis = flink_number(pipeline.options, "checkpointing_interval")
+        settings = dataclasses.replace(self._settings, linger=(4 * checkpoint_millis + 5000) * 1000)
+        dofn = ReadDoFn(pipeline, type(self._source).__qualname__, settings)
+        coder = self._output_coder
+        # A type for which Beam would pick another coder says nothing true of later steps.
+        hint = hint_for(coder) if coder_for(hint_for(coder)) == coder else beam.typehints.Any
+        return expand_chunks(dofn.apply_to(splits, "Read"), coder, hint)

@@ -3,7 +3,7 @@
 import atexit
 import functools
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import apache_beam as beam
@@ -14,6 +14,7 @@ from wellhead._chunks import in_windows_of
 from wellhead._log import warn_throttled
 from wellhead._source_adapter import SourceAdapter
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
+from wellhead._submission import Needs
 
 atexit.register(_native.close_parked_readers)
 
@@ -26,6 +27,8 @@ class ReadSettings:
     max_records: int
     max_time: int
     finalize_deadline: int
+    # How long a split that has ended waits on Flink for its acknowledgements to become safe.
+    linger: int = 0
 
 
 class ReadRestrictionCoder(coders.Coder):
@@ -42,22 +45,25 @@ class ReadDoFn(SplittableDoFn):
     _turn: _native.ReadTurn | None = None
 
     def __init__(self, pipeline: beam.Pipeline, name: str, settings: ReadSettings) -> None:
-        super().__init__(pipeline, ReadRestrictionCoder(), endless=True)
+        needs = Needs(endless=True, interval=settings.poll_interval, may_acknowledge=True)
+        super().__init__(pipeline, ReadRestrictionCoder(), needs)
         self._options = pipeline.options
         self._name = name
         self._settings = settings
 
     def initial_restriction(self, element: Element) -> _native.ReadRestriction:
-        return _native.ReadRestriction.initial()
+        restriction = _native.ReadRestriction.initial()
+        self.announce(restriction.resume)
+        return restriction
 
     def create_tracker(self, restriction: _native.ReadRestriction) -> Tracker:
         return Tracker(_native.ReadTracker(restriction))
 
-    def setup(self) -> None:
-        self._readers = _native.Readers(self._transform, *astuple(self._settings))
-
     def start_bundle(self) -> None:
         super().start_bundle()
+        if not hasattr(self, "_readers"):
+            self.stage()
+            self._readers = _native.Readers(self._transform, self._runner, self._settings)
         self._readers.start_bundle()
 
     @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
@@ -69,8 +75,12 @@ class ReadDoFn(SplittableDoFn):
         tracker: Any = beam.DoFn.RestrictionParam(),
         estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
     ) -> Iterator[Any]:
+        self._finalizer = finalizer
         residual = self._readers.rescheduled(tracker.current_restriction())
-        if residual.resume is not None and self.admit(residual.resume, finalizer):
+        resume = residual.resume
+        if resume is None:
+            return
+        if self.admit(resume):
             turn = self._turn = self._readers.begin(split, residual, self._load)
             try:
                 while turn.has_budget() and tracker.try_claim(None):
@@ -81,8 +91,9 @@ class ReadDoFn(SplittableDoFn):
                 turn.close()
             if commit is not None:
                 finalizer.register(functools.partial(self._acknowledge, commit))
+            self.announce(residual.resume)
         tracker.try_claim(residual)
-        self.hand_back(tracker, estimator, residual.resume)
+        self.hand_back(tracker, estimator, resume, residual.resume)
 
     def finish_bundle(self) -> None:
         self._readers.finish_bundle()

@@ -38,12 +38,23 @@ class ReaderAdapter:
 
     def has_record(self, method: str, answer: object) -> bool:
         """Judges an answer of `start` or `advance` that is not a bool."""
-        # A forgotten `return` must not pass for "no data": it would skip every record.
-        if not isinstance(answer, int):
-            raise TypeError(
-                f"{result_of(self.reader, method)} must be True or False, not {answer!r}"
-            )
+        if isinstance(answer, int):
+            return bool(answer)
+        # A forgotten `return` must not pass for "no data" unnoticed: it skips every record.
+        message = f"{result_of(self.reader, method)} must be True or False, not {answer!r}"
+        if not isinstance(self.reader, beams.UnboundedReader):
+            raise TypeError(message)
+        if answer is None:
+            warn_throttled(("answer", type(self.reader)), f"{message}. It is taken as no data.")
         return bool(answer)
+
+    def warn_of_reuse(self) -> None:
+        message = (
+            f"{result_of(self.reader, 'get_current')} was the same object twice in a row. If the "
+            "reader changed it in between, the earlier record was emitted with the later contents. "
+            "Return a new object for each record."
+        )
+        warn_throttled(("reuse", type(self.reader)), message)
 
     def event_time(self, time: object) -> int:
         return timestamp_micros(time, result_of(self.reader, "get_current_timestamp"))

@@ -8,16 +8,41 @@ from typing import Any, TypeAlias
 import apache_beam as beam
 from apache_beam import coders
 from apache_beam.io import iobase
+from apache_beam.pvalue import PCollection
 from apache_beam.transforms.core import RestrictionProvider, WatermarkEstimatorProvider
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from wellhead import _beam, _native, _submission
-from wellhead._log import LOGGER
-from wellhead._runners import Runner, runner_of, runner_of_bundle
+from wellhead._hints import with_coder
+from wellhead._log import LOGGER, warn_throttled
+from wellhead._runners import Runner, ask_prism_to_finalize, runner_of, runner_of_bundle
 
 # A number and the encoded split or input. Flink keys its state by the element's encoding, so the
 # element holds nothing that Python might encode in another way the next time.
 Element: TypeAlias = tuple[int, bytes]
+
+
+class _ElementCoder(coders.Coder):
+    """Differs from another exactly when the restriction coder does.
+
+    Flink's job server names the coder of element-and-restriction pairs after the element's coder
+    alone. Two splittable DoFns with one element coder would end up with one restriction coder.
+    """
+
+    def __init__(self, restriction_coder: coders.Coder) -> None:
+        self._restriction_coder = restriction_coder
+
+    def encode(self, value: Element) -> bytes:
+        return value[0].to_bytes(8, "little", signed=True) + value[1]
+
+    def decode(self, encoded: bytes) -> Element:
+        return int.from_bytes(encoded[:8], "little", signed=True), encoded[8:]
+
+    def is_deterministic(self) -> bool:
+        return True
+
+    def to_type_hint(self) -> Any:
+        return beam.typehints.Tuple[int, bytes]
 
 
 class Tracker(iobase.RestrictionTracker):
@@ -80,72 +105,118 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
 
     # The attributes that hold native objects. They belong to one worker, and are not pickled.
     _unpickled: tuple[str, ...] = ("_stage", "_finalizer")
-    _stage: _native.Stage
-    _finalizer: Any
+    _stage: _native.Stage | None = None
+    # Beam gives the bundle finalizer to `process` alone, and it is the same one for every bundle.
+    _finalizer: Any = None
+    _interruption: Exception | None = None
 
-    def __init__(self, pipeline: beam.Pipeline, coder: coders.Coder, endless: bool) -> None:
+    def __init__(
+        self, pipeline: beam.Pipeline, coder: coders.Coder, needs: _submission.Needs
+    ) -> None:
         self._job = id(pipeline)
         self._transform = secrets.randbits(64)
         self._runner = runner_of(pipeline.runner)
         self._coder = coder
-        self._may_warn_of_stall = endless
+        self._needs = needs
+        self._warned: set[str] = set()
+
+    def apply_to(self, elements: PCollection[Any], label: str) -> PCollection[Any]:
+        """Gives the chunks that come of `elements`."""
+        coder = _ElementCoder(self._coder)
+        with_coder(elements, coder, coder.to_type_hint())
+        chunks: PCollection[Any] = elements | label >> beam.ParDo(self)
+        return chunks
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in self._unpickled}
 
     # Every runner asks for the restriction coder when it takes a pipeline in, before it pickles
     # the DoFn. The portable ones then ask for the display data. Beam hides an error from the first
-    # call behind one of its own there, so the checks are made in the last call that each one makes.
+    # call behind one of its own there, so the checks are made in the last call that will come.
 
     def restriction_coder(self) -> coders.Coder:
         if submission := _beam.submission():
             _submission.refuse_bundle_based(submission)
-            if _submission.Graph(submission.pipeline).step_of(self):
+            if step := _submission.Graph(submission.pipeline).step_of(self):
                 # Two runs of one pipeline object may share a worker, but not its caches.
                 self._transform = secrets.randbits(64)
+                # The wrapper of `--runtime_type_check` keeps the next call to itself.
+                if getattr(step.transform, "fn", None) is not self:
+                    self._review()
         return self._coder
 
     def display_data(self) -> dict[str, Any]:
-        if submission := _beam.submission():
-            graph = _submission.Graph(submission.pipeline)
-            if step := graph.step_of(self):
-                _submission.refuse_many_workers(submission, step.full_label)
-                warning = _submission.stall_warning(submission, graph, step)
-                if warning and self._may_warn_of_stall:
-                    self._may_warn_of_stall = False
-                    LOGGER.warning("%s", warning)
+        self._review()
         return {}
+
+    def _review(self) -> None:
+        if submission := _beam.submission():
+            for warning in _submission.review(submission, self, self._needs):
+                if warning not in self._warned:
+                    self._warned.add(warning)
+                    LOGGER.warning("%s", warning)
 
     def restriction_size(self, element: Element, restriction: object) -> int:
         return 1
 
-    def start_bundle(self) -> None:
-        if not hasattr(self, "_stage"):
-            if self._runner is Runner.OTHER:
+    def stage(self) -> _native.Stage:
+        # Not made in `setup`, which Beam skips for the copy that makes initial restrictions.
+        if self._stage is None:
+            if self._runner is Runner.UNKNOWN:
                 self._runner = runner_of_bundle()
             self._stage = _native.Stage(self._job, self._transform, self._runner)
+        return self._stage
 
-    def admit(self, resume: _native.Resume, finalizer: Any) -> bool:
+    def announce(self, resume: _native.Resume | None) -> None:
+        """Notes a new restriction, before the runner can see it."""
+        overtaken_at = None if resume is None else self.stage().announce(resume)
+        if overtaken_at is not None:
+            message = (
+                "An input arrived after Prism had moved its step's watermark on to "
+                f"{Timestamp(micros=overtaken_at)}. Its outputs before that time are late: give "
+                "the windows an allowed_lateness, or supply all inputs at the start."
+            )
+            warn_throttled(("overtaken", self._transform), message)
+
+    def admit(self, resume: _native.Resume) -> bool:
         """Whether to work on a restriction now, or else hand it back."""
-        self._finalizer = finalizer
-        return self._stage.admit(resume)
+        if not self.stage().admit(resume):
+            return False
+        if hold := self.stage().retire(resume):
+            self._finalizer.register(hold.release)
+        return True
 
-    def hand_back(self, tracker: Any, estimator: Any, residual: _native.Resume | None) -> None:
-        """Ends a turn whose checkpoint is claimed and whose outputs are all emitted."""
+    def hand_back(
+        self, tracker: Any, estimator: Any, resume: _native.Resume, residual: _native.Resume | None
+    ) -> None:
+        """Ends a turn on `resume`, whose checkpoint is claimed and whose outputs are emitted."""
         if residual is not None:
-            watermark, delay = self._stage.defer(residual)
+            watermark, delay = self.stage().defer(resume, residual)
             estimator.set_micros(watermark)
             tracker.defer_remainder(Duration(micros=delay))
 
+    def start_bundle(self) -> None:
+        if self._interruption is not None:
+            raise self._interruption
+
     def finish_bundle(self) -> None:
-        nap = self._stage.finish_bundle()
+        nap = self.stage().finish_bundle()
+        if self._finalizer is not None:
+            ask_prism_to_finalize(self._finalizer)
         if nap and self._runner is Runner.FN_API:
             # Beam's state sampler draws the end of a bundle out by up to a fifth of its length.
             # FnApiRunner waits for finalization, which comes after that.
-            self._finalizer.register(functools.partial(time.sleep, nap))
+            self._finalizer.register(functools.partial(self._nap, nap))
         elif nap:
             time.sleep(nap)
 
+    def _nap(self, seconds: float) -> None:
+        try:
+            time.sleep(seconds)
+        except Exception as error:
+            # It comes from a signal handler, and Beam would only log it.
+            self._interruption = error
+
     def teardown(self) -> None:
-        if hasattr(self, "_stage"):
+        if self._stage is not None:
             self._stage.close()

@@ -2,14 +2,16 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
 from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.runners.common import DoFnSignature
 
-from wellhead._beam import Submission
-from wellhead._runners import Runner, runner_of
+from wellhead._beam import Submission, unwrapped
+from wellhead._runners import FlinkBundleOptions, Runner, flink_number, runner_of
 
 
 class Graph(PipelineVisitor):
@@ -19,17 +21,27 @@ class Graph(PipelineVisitor):
         self._steps: list[AppliedPTransform] = []
         self._consumers: dict[object, list[AppliedPTransform]] = defaultdict(list)
         self._side_consumers: dict[object, list[AppliedPTransform]] = defaultdict(list)
+        # How many stages lie before each step.
+        self._depths: dict[object, int] = defaultdict(int)
         pipeline.visit(self)
 
     def visit_transform(self, transform_node: AppliedPTransform) -> None:
         self._steps.append(transform_node)
+        depths = [self._depths[p.producer] for p in transform_node.inputs]
+        depth = max(depths, default=0) + _starts_a_stage(transform_node)
+        sides = [self._depths[side.pvalue.producer] + 1 for side in transform_node.side_inputs]
+        self._depths[transform_node] = max([depth, *sides])
         for pcollection in transform_node.inputs:
             self._consumers[pcollection].append(transform_node)
         for side_input in transform_node.side_inputs:
             self._side_consumers[side_input.pvalue].append(transform_node)
 
     def step_of(self, dofn: beam.DoFn) -> AppliedPTransform | None:
-        return next((s for s in self._steps if getattr(s.transform, "fn", None) is dofn), None)
+        return next((s for s in self._steps if _dofn_of(s) is dofn), None)
+
+    def first_deeper_than(self, step: AppliedPTransform) -> AppliedPTransform | None:
+        """A step, on any branch, that has more stages before it than `step` has."""
+        return next((s for s in self._steps if self._depths[s] > self._depths[step]), None)
 
     def first_unfused_after(self, start: AppliedPTransform) -> AppliedPTransform | None:
         """A step that gets the outputs of `start` only through a shuffle or another buffer."""
@@ -43,6 +55,10 @@ class Graph(PipelineVisitor):
                         return consumer
                     fused.append(consumer)
         return None
+
+
+def _dofn_of(step: AppliedPTransform) -> object:
+    return unwrapped(getattr(step.transform, "fn", None))
 
 
 def _starts_a_stage(step: AppliedPTransform) -> bool:
@@ -62,26 +78,79 @@ def refuse_bundle_based(submission: Submission) -> None:
         )
 
 
-def refuse_many_workers(submission: Submission, label: str) -> None:
-    workers = submission.pipeline.options.view_as(DirectOptions).direct_num_workers
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a transform asks of its runner."""
+
+    endless: bool
+    # The pause between turns, in microseconds.
+    interval: int
+    may_acknowledge: bool = False
+
+
+def review(submission: Submission, dofn: beam.DoFn, needs: Needs) -> list[str]:
+    """Raises for what would lose data, and returns warnings of what would stall."""
+    graph = Graph(submission.pipeline)
+    step = graph.step_of(dofn)
+    if step is None:
+        return []
+    runner = runner_of(submission.runner)
+    if runner is Runner.FN_API:
+        return list(_review_for_fn_api(submission.options, graph, step, needs))
+    if runner in (Runner.FLINK, Runner.UNKNOWN):
+        _finish_bundles_before_checkpoints(submission.options, step.full_label)
+    checkpointed = flink_number(submission.options, "checkpointing_interval")
+    if runner is Runner.FLINK or (runner is Runner.UNKNOWN and checkpointed):
+        return list(_review_for_flink(submission.options, step.full_label, needs))
+    return []
+
+
+def _review_for_fn_api(
+    options: PipelineOptions, graph: Graph, step: AppliedPTransform, needs: Needs
+) -> Iterator[str]:
+    workers = options.view_as(DirectOptions).direct_num_workers
     # Zero means one for each core.
-    if runner_of(submission.runner) is Runner.FN_API and (workers or os.cpu_count() or 1) > 1:
+    if (workers or os.cpu_count() or 1) > 1:
         raise ValueError(
-            f"{label} cannot run on FnApiRunner with direct_num_workers={workers}: with more than "
-            "one worker that runner drops unfinished work and still reports success. Set "
+            f"{step.full_label} cannot run on FnApiRunner with direct_num_workers={workers}: with "
+            "more than one worker that runner drops unfinished work and still reports success. Set "
             "--direct_num_workers=1, or pass --runner=PrismRunner."
+        )
+    stalled = graph.first_unfused_after(step) or graph.first_deeper_than(step)
+    if needs.endless and stalled:
+        yield (
+            f"{step.full_label} has no stop condition, and FnApiRunner runs nothing behind a "
+            f"shuffle until the source ends. {stalled.full_label} gets no data before then. Give "
+            "the source a stop condition, pass --runner=PrismRunner, or do without the shuffle "
+            "(beam.Create has one, unless reshuffle=False)."
         )
 
 
-def stall_warning(submission: Submission, graph: Graph, step: AppliedPTransform) -> str | None:
-    """The warning for an endless `step` whose later stages would never run."""
-    if runner_of(submission.runner) is not Runner.FN_API:
-        return None
-    stalled = graph.first_unfused_after(step)
-    if stalled is None:
-        return None
-    return (
-        f"{step.full_label} has no stop condition, and FnApiRunner runs nothing behind a shuffle "
-        f"until the source ends. {stalled.full_label} gets no data before then. Give the source a "
-        "stop condition, or pass --runner=PrismRunner."
-    )
+def _finish_bundles_before_checkpoints(options: PipelineOptions, label: str) -> None:
+    flink = options.view_as(FlinkBundleOptions)
+    if str(flink.finish_bundle_before_checkpointing).lower() == "false":
+        raise ValueError(
+            f"{label} needs --finish_bundle_before_checkpointing on Flink. Without it, the outputs "
+            "of a bundle that a checkpoint ends wait for the step's next element. For the step "
+            "that lists splits or inputs none comes, and the job runs on without reading anything."
+        )
+    flink.finish_bundle_before_checkpointing = True
+
+
+def _review_for_flink(options: PipelineOptions, label: str, needs: Needs) -> Iterator[str]:
+    if needs.may_acknowledge and flink_number(options, "num_concurrent_checkpoints") > 1:
+        raise ValueError(
+            f"{label} cannot tell when an acknowledgement is safe while Flink's checkpoints "
+            "overlap. Set --num_concurrent_checkpoints=1."
+        )
+    if not flink_number(options, "checkpointing_interval"):
+        yield (
+            f"{label} runs on Flink without --checkpointing_interval. Unless the cluster turns "
+            "checkpoints on, a failure starts it afresh and no mark is ever finalized."
+        )
+    bundle_millis = flink_number(options, "max_bundle_time_mills") or 1000
+    if needs.interval < bundle_millis * 1000:
+        yield (
+            f"Flink gives {label} one turn for each bundle, and its bundles last {bundle_millis} "
+            "ms, which is longer than the poll interval. Lower --max_bundle_time_mills."
+        )

@@ -78,6 +78,7 @@ class Watch(beam.PTransform[Any, Any]):
         if isinstance(poll_fn, type):
             raise TypeError(f"poll_fn must be a function or an instance, not the class {poll_fn!r}")
         self._poll_fn = _arguments.function(poll_fn, "poll_fn")
+        _arguments.check_takes(poll_fn, "poll_fn", "the input")
         if poll_interval is None:
             raise ValueError("Watch needs a poll_interval: seconds, a timedelta or a Beam Duration")
         lateness = duration_micros(allowed_lateness, "allowed_lateness")

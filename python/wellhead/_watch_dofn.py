@@ -9,9 +9,11 @@ from apache_beam import coders
 from apache_beam.pvalue import PCollection
 
 from wellhead import _native
-from wellhead._chunks import emit_records, in_windows_of
+from wellhead._chunks import expand_chunks, in_windows_of
 from wellhead._log import warn_throttled
+from wellhead._runners import ask_prism_to_finalize
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
+from wellhead._submission import Needs
 from wellhead._termination import Plan
 
 
@@ -66,7 +68,9 @@ class _EncodeInput(beam.DoFn):
         timestamp: Any = beam.DoFn.TimestampParam,
         # Asking for the window makes Beam give each window an element of its own.
         window: Any = beam.DoFn.WindowParam,
+        finalizer: Any = beam.DoFn.BundleFinalizerParam,
     ) -> Iterator[Element]:
+        ask_prism_to_finalize(finalizer)
         yield timestamp.micros, self._coder.encode(value)
 
 
@@ -76,7 +80,8 @@ class WatchDoFn(SplittableDoFn):
 
     def __init__(self, pipeline: beam.Pipeline, polling: Polling, settings: WatchSettings) -> None:
         endless = _native.Termination(settings.termination).is_never()
-        super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), endless)
+        needs = Needs(endless=endless, interval=settings.interval)
+        super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs)
         self._polling = polling
         self._settings = settings
 
@@ -88,7 +93,9 @@ class WatchDoFn(SplittableDoFn):
 
     def initial_restriction(self, element: Element) -> _native.WatchRestriction:
         micros, encoded = element
-        return self.watcher().initial(self._polling.input_coder.decode(encoded), micros)
+        restriction = self.watcher().initial(self._polling.input_coder.decode(encoded), micros)
+        self.announce(restriction.resume)
+        return restriction
 
     def create_tracker(self, restriction: _native.WatchRestriction) -> Tracker:
         return Tracker(_native.WatchTracker(restriction))
@@ -102,20 +109,26 @@ class WatchDoFn(SplittableDoFn):
         tracker: Any = beam.DoFn.RestrictionParam(),
         estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
     ) -> Iterator[Any]:
+        self._finalizer = finalizer
         if not tracker.try_claim(None):
             return
         restriction = self.watcher().rescheduled(tracker.current_restriction())
         resume = restriction.resume
-        if resume is not None and not self.admit(resume, finalizer):
-            tracker.try_claim(restriction.without_polling())
-            self.hand_back(tracker, estimator, resume)
-            return
-        value = self._polling.input_coder.decode(timed_input[1])
+        decode: Callable[[bytes], object] = self._polling.input_coder.decode
         if resume is None:
-            polled = restriction.without_polling()
-        else:
+            yield from self._emit(restriction.without_polling(), decode(timed_input[1]), element)
+        elif self.admit(resume):
+            value = decode(timed_input[1])
             polled = self.watcher().poll(value, restriction)
+            self.announce(polled.resume)
             tracker.try_claim(polled)
+            yield from self._emit(polled, value, element)
+            self.hand_back(tracker, estimator, resume, polled.resume)
+        else:
+            tracker.try_claim(restriction.without_polling())
+            self.hand_back(tracker, estimator, resume, resume)
+
+    def _emit(self, polled: _native.Round, value: object, element: Any) -> Iterator[Any]:
         if polled.late:
             message = (
                 f"Watch emitted {polled.late} output(s) of {value!r} behind its watermark, and "
@@ -125,7 +138,6 @@ class WatchDoFn(SplittableDoFn):
             warn_throttled(("late", self._transform), message)
         for chunk in polled.chunks(value, self._polling.paired):
             yield in_windows_of(element, *chunk)
-        self.hand_back(tracker, estimator, polled.resume)
 
 
 def watch(
@@ -133,5 +145,8 @@ def watch(
 ) -> PCollection[Any]:
     """Polls each of `inputs`, and gives elements of the type `hint`."""
     elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder))
-    elements.element_type = beam.typehints.Tuple[int, bytes]
-    return emit_records(elements, "Poll", WatchDoFn(inputs.pipeline, polling, settings), hint)
+    chunks = WatchDoFn(inputs.pipeline, polling, settings).apply_to(elements, "Poll")
+    coder = polling.output_coder
+    if polling.paired:
+        coder = coders.TupleCoder([polling.input_coder, coder])
+    return expand_chunks(chunks, coder, hint)

@@ -6,6 +6,7 @@
 
 mod codec;
 mod error;
+pub mod holds;
 pub mod pacing;
 pub mod read;
 mod resume;

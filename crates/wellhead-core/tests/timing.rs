@@ -1,11 +1,12 @@
-//! Chunk budgets, pacing and acknowledgement deadlines, in virtual time.
+//! Chunk budgets, pacing, acknowledgements and watermark holds, in virtual time.
 #![cfg(test)]
 
 use std::time::Duration;
 
-use wellhead_core::Timestamp;
+use wellhead_core::holds::Holds;
 use wellhead_core::pacing::{Admission, BundlePace};
-use wellhead_core::read::{AckQueue, Allowance, ReadLimits};
+use wellhead_core::read::{AckQueue, Allowance, Finality, ReadLimits};
+use wellhead_core::{Resume, Ticket, Timestamp};
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 
@@ -72,15 +73,59 @@ fn short_waits_cannot_add_up_to_hold_due_work_back() {
 
 #[test]
 fn acknowledgements_leave_once_in_order_and_not_after_their_deadline() {
-    let mut queue = AckQueue::default();
+    let mut queue = AckQueue::new(Finality::Exact, 50 * MILLISECOND);
     assert_eq!(queue.checkpoint(None, at(0)), None);
-    let receipts = [("a", 5), ("b", 50), ("c", 50), ("d", 50)]
-        .map(|(name, deadline)| queue.checkpoint(Some(name), at(deadline)).unwrap());
-    let released = queue.committed(receipts[2], at(10));
-    assert_eq!(
-        (released.expired, released.due),
-        (vec!["a"], vec!["b", "c"])
-    );
-    assert!(queue.committed(receipts[1], at(10)).due.is_empty());
-    assert_eq!(queue.committed(receipts[3], at(10)).due, ["d"]);
+    let receipts = [("a", 0), ("b", 30), ("c", 30), ("d", 30)]
+        .map(|(name, time)| queue.checkpoint(Some(name), at(time)).unwrap());
+    let released = queue.finalized(receipts[2], at(60));
+    assert_eq!((released.expired, released.due), (1, vec!["b", "c"]));
+    assert!(queue.finalized(receipts[1], at(60)).due.is_empty());
+    assert_eq!(queue.finalized(receipts[3], at(60)).due, ["d"]);
+}
+
+#[test]
+fn on_flink_an_acknowledgement_waits_for_a_turn_that_ended_after_its_finalization() {
+    let mut queue = AckQueue::new(Finality::NextCheckpoint, Duration::MAX);
+    let first = queue.checkpoint(Some("a"), at(0)).unwrap();
+    assert_eq!(queue.checkpoint(Some("b"), at(1)), None);
+    let asked_again = queue.checkpoint(Some("c"), at(10_000)).unwrap();
+    // One checkpoint finalizes both bundles.
+    for receipt in [first, asked_again] {
+        assert!(queue.finalized(receipt, at(10_001)).due.is_empty());
+    }
+    let later = queue.checkpoint(Some("d"), at(10_002)).unwrap();
+    assert_eq!(queue.finalized(later, at(10_003)).due, ["a", "b", "c"]);
+
+    assert!(queue.needs_turns());
+    let idle = queue.checkpoint(None, at(10_004)).unwrap();
+    assert_eq!(queue.finalized(idle, at(10_005)).due, ["d"]);
+    assert!(!queue.needs_turns());
+}
+
+#[test]
+fn a_restriction_holds_the_others_until_its_bundle_is_committed() {
+    let resume = |ticket, millis| Resume {
+        ticket: Ticket(ticket),
+        due: at(0),
+        watermark: at(millis),
+    };
+    let (slow, quick) = (resume(1, 10), resume(2, 20));
+    let (slow_next, quick_next) = (resume(3, 50), resume(4, 90));
+    let mut holds = Holds::default();
+    for resume in [slow, quick, slow_next, quick_next] {
+        holds.hold(&resume);
+    }
+    assert_eq!(holds.report(&quick, &quick_next), at(10));
+    holds.release(&slow);
+    assert_eq!(holds.report(&quick, &quick_next), at(50));
+    assert_eq!(holds.hold(&resume(5, 40)), Some(at(50)));
+}
+
+#[test]
+fn a_split_that_can_wait_no_longer_is_acknowledged_at_its_last_finalization() {
+    let mut queue = AckQueue::new(Finality::NextCheckpoint, Duration::MAX);
+    let first = queue.checkpoint(Some("a"), at(0)).unwrap();
+    let last = queue.last_turn().unwrap();
+    assert!(queue.finalized(first, at(0)).due.is_empty());
+    assert_eq!(queue.finalized(last, at(0)).due, ["a"]);
 }

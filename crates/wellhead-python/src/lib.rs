@@ -20,7 +20,7 @@ mod _native {
         Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, close_parked_readers, split_source,
     };
     #[pymodule_export]
-    use crate::stage::{Resume, Stage};
+    use crate::stage::{Hold, Resume, Stage};
     #[pymodule_export]
     use crate::watch::{
         FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,

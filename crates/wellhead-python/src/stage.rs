@@ -1,7 +1,8 @@
-//! Pacing, for both DoFns.
+//! Pacing and watermarks, for both DoFns.
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use wellhead::Timestamp;
 use wellhead::host::{self, Runner, StageId};
 
 /// When a restriction carries on. Python only passes it along.
@@ -24,23 +25,53 @@ impl Stage {
     }
 }
 
+/// The runner that `wellhead._runners.Runner` calls `name`.
+pub(crate) fn runner(name: &Bound<'_, PyAny>) -> PyResult<Runner> {
+    Ok(match name.extract()? {
+        "fn_api" => Runner::FnApi,
+        "prism" => Runner::Prism,
+        "flink" => Runner::Flink,
+        _ => Runner::Other,
+    })
+}
+
+/// Holds a stage's watermark until a bundle is committed.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct Hold(host::Hold);
+
+#[pymethods]
+impl Hold {
+    fn release(&self, py: Python<'_>) {
+        py.detach(|| self.0.release());
+    }
+}
+
 #[pymethods]
 impl Stage {
     #[new]
-    fn new(job: u64, transform: u64, runner: &str) -> Self {
-        let runner = match runner {
-            "fn_api" => Runner::FnApi,
-            _ => Runner::Other,
-        };
+    fn new(job: u64, transform: u64, #[pyo3(from_py_with = runner)] runner: Runner) -> Self {
         Self(Some(host::Stage::new(StageId { job, transform }, runner)))
+    }
+
+    fn announce(&mut self, py: Python<'_>, resume: &Resume) -> PyResult<Option<i64>> {
+        self.with(py, |stage| stage.announce(&resume.0).map(Timestamp::micros))
+    }
+
+    fn retire(&mut self, py: Python<'_>, resume: &Resume) -> PyResult<Option<Hold>> {
+        self.with(py, |stage| stage.retire(&resume.0).map(Hold))
     }
 
     fn admit(&mut self, py: Python<'_>, resume: &Resume) -> PyResult<bool> {
         self.with(py, |stage| stage.admit(&resume.0))
     }
 
-    fn defer(&mut self, py: Python<'_>, residual: &Resume) -> PyResult<(i64, u128)> {
-        let deferral = self.with(py, |stage| stage.defer(&residual.0))?;
+    fn defer(
+        &mut self,
+        py: Python<'_>,
+        resume: &Resume,
+        residual: &Resume,
+    ) -> PyResult<(i64, u128)> {
+        let deferral = self.with(py, |stage| stage.defer(&resume.0, &residual.0))?;
         Ok((deferral.watermark.micros(), deferral.delay.as_micros()))
     }
 

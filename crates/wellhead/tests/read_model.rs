@@ -144,6 +144,8 @@ fn settings(max_records: usize) -> ReadSettings {
             max_time: hour,
         },
         ack_deadline: hour,
+        finality: Finality::Exact,
+        linger: hour,
     }
 }
 

@@ -6,7 +6,7 @@ mod restriction;
 mod source;
 mod tracker;
 
-pub use acks::{AckQueue, Receipt, Released};
+pub use acks::{AckQueue, Finality, Receipt, Released};
 pub use allowance::{Allowance, ReadLimits};
 pub use restriction::{ReadRestriction, Reading};
 pub use source::{

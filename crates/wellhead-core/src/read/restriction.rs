@@ -1,10 +1,14 @@
 //! What is left to read of one split.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::{ReadLimits, ReadStatus};
 use crate::codec::{Kind, Reader, Writer};
 use crate::{Result, Resume, Ticket, Timestamp};
+
+const CLOSING_PAUSE: Duration = Duration::from_millis(500);
 
 /// The work that remains for one split.
 ///
@@ -22,6 +26,13 @@ pub enum ReadRestriction {
     Finished,
     /// Everything after a mark.
     Reading(Reading),
+    /// No records, but acknowledgements that need a few more turns to become safe.
+    Closing {
+        /// When to look at them again.
+        resume: Resume,
+        /// When to stop waiting for them.
+        until: Timestamp,
+    },
 }
 
 /// A split that is being read.
@@ -44,11 +55,25 @@ impl ReadRestriction {
         Self::Reading(Reading { resume, mark: None })
     }
 
+    /// A split that has ended, and whose acknowledgements are waited for `until` then at most.
+    pub fn closing(until: Timestamp, now: Timestamp, ticket: Ticket) -> Self {
+        if now >= until {
+            return Self::Finished;
+        }
+        let resume = Resume {
+            ticket,
+            due: now + CLOSING_PAUSE,
+            watermark: Timestamp::MAX,
+        };
+        Self::Closing { resume, until }
+    }
+
     /// When to carry on, unless nothing is left.
     pub fn resume(&self) -> Option<&Resume> {
         match self {
             Self::Finished => None,
             Self::Reading(reading) => Some(&reading.resume),
+            Self::Closing { resume, .. } => Some(resume),
         }
     }
 
@@ -56,8 +81,12 @@ impl ReadRestriction {
     #[must_use]
     pub fn rescheduled(&self, limits: &ReadLimits, now: Timestamp) -> Self {
         let mut same = self.clone();
-        if let Self::Reading(Reading { resume, .. }) = &mut same {
-            resume.due = resume.due_within(now, limits.poll_interval);
+        match &mut same {
+            Self::Finished => {}
+            Self::Reading(Reading { resume, .. }) => {
+                resume.due = resume.due_within(now, limits.poll_interval);
+            }
+            Self::Closing { resume, .. } => resume.due = resume.due_within(now, CLOSING_PAUSE),
         }
         same
     }

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::PyBytes;
+use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
 use wellhead::read::{
     Budget, Checkpoint, DEFAULT_SPLITS, ReadStatus, UnboundedReader, UnboundedSource,
     initial_splits,
@@ -42,6 +42,8 @@ impl UnboundedSource for PythonSource {
                 times: EventTimes::new(adapter.getattr("event_time")?)?,
                 adapter: adapter.unbind(),
                 started: false,
+                last_record: None,
+                reuses_records: false,
             })
         })
     }
@@ -53,6 +55,19 @@ pub(super) struct PythonReader {
     reader: Py<PyAny>,
     times: EventTimes,
     started: bool,
+    last_record: Option<Py<PyAny>>,
+    /// A reader that refills one object must have each record emitted before it reads the next.
+    /// A turn's first chunk is one record, so that is noticed before it does harm.
+    reuses_records: bool,
+}
+
+fn is_immutable(value: &Bound<'_, PyAny>) -> bool {
+    value.is_none()
+        || value.is_instance_of::<PyString>()
+        || value.is_instance_of::<PyBytes>()
+        || value.is_instance_of::<PyInt>()
+        || value.is_instance_of::<PyFloat>()
+        || value.is_instance_of::<PyTuple>()
 }
 
 impl PythonReader {
@@ -87,8 +102,15 @@ impl PythonReader {
             let value = reader.call_method0(intern!(py, "get_current"))?.unbind();
             let time = reader.call_method0(intern!(py, "get_current_timestamp"))?;
             let timestamp = self.times.read(time)?;
+            let last = self.last_record.replace(value.clone_ref(py));
+            if last.is_some_and(|last| last.is(&value)) && !is_immutable(value.bind(py)) {
+                self.reuses_records = true;
+                if !batch.is_empty() {
+                    self.adapter.call_method0(py, "warn_of_reuse")?;
+                }
+            }
             batch.push(Timestamped { value, timestamp });
-            if began.elapsed() >= budget.time {
+            if self.reuses_records || began.elapsed() >= budget.time {
                 break;
             }
         }

@@ -8,13 +8,14 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::Timestamp;
-use wellhead::host::{self, ReadSettings, ReaderCache, SplitId};
+use wellhead::host::{self, ReadSettings, ReaderCache, Runner, SplitId};
 use wellhead::read::ReadLimits;
 
 use super::ReadRestriction;
 use super::source::{PythonReader, PythonSource};
 use crate::chunk::{Chunk, pack};
-use crate::convert::{duration, in_python, lock, raise};
+use crate::convert::{in_python, lock, raise};
+use crate::stage::runner;
 
 type Cache = ReaderCache<PythonReader>;
 
@@ -35,6 +36,16 @@ fn ended(what: &str) -> PyErr {
     PyValueError::new_err(format!("{what} has ended"))
 }
 
+/// The attributes of a `ReadSettings`. Times are microseconds.
+#[derive(FromPyObject)]
+struct Settings {
+    poll_interval: u64,
+    max_records: usize,
+    max_time: u64,
+    finalize_deadline: u64,
+    linger: u64,
+}
+
 /// One DoFn instance's share of the readers of its read.
 #[pyclass(module = "wellhead._native")]
 pub(crate) struct Readers {
@@ -49,10 +60,8 @@ impl Readers {
     fn new(
         py: Python<'_>,
         transform: u64,
-        #[pyo3(from_py_with = duration)] poll_interval: Duration,
-        max_records: usize,
-        #[pyo3(from_py_with = duration)] max_time: Duration,
-        #[pyo3(from_py_with = duration)] ack_deadline: Duration,
+        #[pyo3(from_py_with = runner)] runner: Runner,
+        settings: Settings,
     ) -> Self {
         let mut caches = lock(py, &CACHES);
         caches.retain(|_, cache| cache.strong_count() > 0);
@@ -60,15 +69,17 @@ impl Readers {
         let cache = cache.unwrap_or_default();
         caches.insert(transform, Arc::downgrade(&cache));
         let limits = ReadLimits {
-            poll_interval,
-            max_records,
-            max_time,
+            poll_interval: Duration::from_micros(settings.poll_interval),
+            max_records: settings.max_records,
+            max_time: Duration::from_micros(settings.max_time),
         };
         Self {
             cache: Some(cache),
             settings: ReadSettings {
                 limits,
-                ack_deadline,
+                ack_deadline: Duration::from_micros(settings.finalize_deadline),
+                finality: runner.finality(),
+                linger: Duration::from_micros(settings.linger),
             },
             bundle_began: host::now(),
         }

@@ -46,7 +46,12 @@ impl KeyEncoder {
             }
             out.push(rest as u8);
         } else {
-            let encoded = self.encode.bind(key.py()).call1((key,))?;
+            let encoded = self.encode.bind(key.py()).call1((key,)).inspect_err(|error| {
+                let note = "Watch could not encode this output's key. Pass an output_key_fn, or an \
+                            output_key_coder that fits it.";
+                // The exception is more use without the note than an error about the note.
+                let _ = error.add_note(key.py(), note);
+            })?;
             out.extend_from_slice(encoded.cast::<PyBytes>()?.as_bytes());
         }
         Ok(())

@@ -27,11 +27,11 @@ pub struct CommitReport {
 impl Commit {
     /// Runs the acknowledgements that are safe now, oldest first.
     pub fn run(&self) -> CommitReport {
-        let released = lock(&self.acks).committed(self.receipt, now());
+        let released = lock(&self.acks).finalized(self.receipt, now());
         let results = released.due.into_iter().map(|acknowledge| acknowledge());
         CommitReport {
             failed: results.filter_map(Result::err).collect(),
-            expired: released.expired.len(),
+            expired: released.expired,
         }
     }
 }

@@ -4,6 +4,7 @@
 
 mod commit;
 mod readers;
+mod runner;
 mod stage;
 mod turn;
 
@@ -14,7 +15,8 @@ use wellhead_core::{Ticket, Timestamp};
 
 pub use commit::{Commit, CommitReport};
 pub use readers::{ReaderCache, SplitId};
-pub use stage::{Deferral, Runner, Stage, StageId};
+pub use runner::Runner;
+pub use stage::{Deferral, Hold, Stage, StageId};
 pub use turn::{ReadSettings, ReadTurn, TurnEnd};
 
 /// The wall time.

@@ -39,7 +39,8 @@ impl<R: UnboundedReader> Drop for Open<R> {
 
 /// What one turn leaves for the next.
 pub(super) struct Session<R: UnboundedReader> {
-    pub(super) reader: Open<R>,
+    /// `None` once the split has ended.
+    pub(super) reader: Option<Open<R>>,
     pub(super) acks: SharedAcks,
 }
 

@@ -4,30 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use wellhead_core::holds::Holds;
 use wellhead_core::pacing::{Admission, BundlePace};
 use wellhead_core::{Resume, Timestamp};
 
-use super::{lock, now};
+use super::{Runner, lock, now};
 
-/// The runners whose habits need an answer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Runner {
-    /// Ignores resume delays, and runs all stages in turn on one thread.
-    FnApi,
-    /// Any other.
-    Other,
-}
-
-impl Runner {
-    fn longest_nap(self) -> Duration {
-        match self {
-            // Bounds the wait of other libraries' stages, whose due times are unknown here.
-            Self::FnApi => Duration::from_secs(1),
-            // Work that this worker knows nothing of may be waiting behind the bundle.
-            Self::Other => Duration::from_millis(50),
-        }
-    }
-}
+/// How soon a restriction whose watermark was held back by another reports again.
+const REPORT_AGAIN: Duration = Duration::from_millis(200);
 
 /// Names one transform in one run of a pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +24,26 @@ pub struct StageId {
 
 /// When each stage's latest bundle wants to carry on.
 static FIRST_DUE: Mutex<BTreeMap<StageId, Timestamp>> = Mutex::new(BTreeMap::new());
+
+/// The restrictions of each stage that runs on Prism. They outlive DoFn instances.
+static HOLDS: Mutex<BTreeMap<StageId, Holds>> = Mutex::new(BTreeMap::new());
+
+/// A restriction that holds its stage's watermark until the bundle that worked on it is committed.
+#[derive(Debug)]
+pub struct Hold(StageId, Resume);
+
+impl Hold {
+    /// Call this once the bundle is committed.
+    pub fn release(&self) {
+        let mut stages = lock(&HOLDS);
+        if let Some(holds) = stages.get_mut(&self.0) {
+            holds.release(&self.1);
+            if holds.is_empty() {
+                stages.remove(&self.0);
+            }
+        }
+    }
+}
 
 /// What to tell the runner along with a residual.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,13 +83,36 @@ impl Stage {
         }
     }
 
-    /// Notes that `residual` goes back to the runner. Call it after the turn's last output.
-    pub fn defer(&mut self, residual: &Resume) -> Deferral {
-        self.pace.deferred(residual.due);
-        Deferral {
-            watermark: residual.watermark,
-            delay: residual.due.since(now()),
+    /// Notes a new restriction, initial or residual. Call it before the runner can see that.
+    ///
+    /// Gives the stage's watermark, if that has overtaken the restriction's already.
+    pub fn announce(&self, resume: &Resume) -> Option<Timestamp> {
+        if self.runner != Runner::Prism {
+            return None;
         }
+        lock(&HOLDS).entry(self.id).or_default().hold(resume)
+    }
+
+    /// Notes that this bundle has worked on `from`.
+    pub fn retire(&self, from: &Resume) -> Option<Hold> {
+        (self.runner == Runner::Prism).then_some(Hold(self.id, *from))
+    }
+
+    /// Notes that a turn on `from` gives `residual` back. Call it after the turn's last output.
+    pub fn defer(&mut self, from: &Resume, residual: &Resume) -> Deferral {
+        self.pace.deferred(residual.due);
+        let watermark = match lock(&HOLDS).get_mut(&self.id) {
+            Some(holds) => holds.report(from, residual),
+            None => residual.watermark,
+        };
+        let mut delay = residual.due.since(now());
+        // Restrictions that take their turns together each see the others' old watermarks. Without
+        // a second report, windows would close a whole interval late.
+        if watermark < residual.watermark && from.watermark < residual.watermark {
+            delay = delay.min(REPORT_AGAIN);
+        }
+        let watermark = watermark.min(self.runner.latest_watermark());
+        Deferral { watermark, delay }
     }
 
     /// Ends the bundle, and says how long to sleep before giving it back to the runner.

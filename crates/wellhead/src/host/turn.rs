@@ -1,11 +1,11 @@
 //! One turn of a read: from a restriction, through chunks of records, to a residual.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use wellhead_core::read::{
-    Allowance, Budget, CheckpointMark, ReadLimits, ReadRestriction, ReadStatus, Reading,
-    UnboundedReader, UnboundedSource,
+    AckQueue, Acknowledgement, Allowance, Budget, CheckpointMark, Finality, ReadLimits,
+    ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamped};
 
@@ -19,6 +19,10 @@ pub struct ReadSettings {
     pub limits: ReadLimits,
     /// An acknowledgement that is not safe within this long of its checkpoint is dropped.
     pub ack_deadline: Duration,
+    /// What it means when the runner finalizes a bundle.
+    pub finality: Finality,
+    /// How long a split that has ended waits for acknowledgements that need further turns.
+    pub linger: Duration,
 }
 
 /// What a turn leaves behind.
@@ -34,7 +38,7 @@ pub struct TurnEnd {
 pub struct ReadTurn<R: UnboundedReader> {
     cache: Arc<ReaderCache<R>>,
     split: SplitId,
-    from: Reading,
+    from: ReadRestriction,
     settings: ReadSettings,
     session: Session<R>,
     allowance: Allowance,
@@ -52,31 +56,35 @@ impl<R: UnboundedReader> ReadTurn<R> {
         settings: ReadSettings,
         source: impl FnOnce() -> Result<S>,
     ) -> Result<Self> {
-        let ReadRestriction::Reading(from) = from.clone() else {
-            return Err(Error::new(
-                ErrorKind::Contract,
-                "a finished split has no turn",
-            ));
-        };
-        let session = match cache.take(split, from.resume.ticket) {
+        let parked = from.resume().and_then(|at| cache.take(split, at.ticket));
+        let session = match parked {
             Some(session) => session,
-            None => {
-                let mark = from.mark.as_deref().map(S::Mark::decode).transpose()?;
-                Session {
-                    reader: Open(source()?.open(mark)?),
-                    acks: Arc::default(),
-                }
-            }
+            None => Session {
+                reader: match from {
+                    ReadRestriction::Reading(reading) => {
+                        let mark = reading.mark.as_deref().map(S::Mark::decode).transpose()?;
+                        Some(Open(source()?.open(mark)?))
+                    }
+                    _ => None,
+                },
+                acks: Arc::new(Mutex::new(AckQueue::new(
+                    settings.finality,
+                    settings.ack_deadline,
+                ))),
+            },
         };
         Ok(Self {
             cache: Arc::clone(cache),
             split,
-            from,
+            from: from.clone(),
             settings,
+            status: match session.reader {
+                Some(_) => ReadStatus::More,
+                None => ReadStatus::Finished,
+            },
             session,
             allowance: Allowance::new(settings.limits),
             began: Instant::now(),
-            status: ReadStatus::More,
         })
     }
 
@@ -91,7 +99,9 @@ impl<R: UnboundedReader> ReadTurn<R> {
     /// Reads a chunk, which may be empty. Emit it before the next call.
     pub fn read(&mut self, budget: Budget) -> Result<Vec<Timestamped<R::Record>>> {
         let mut chunk = Vec::new();
-        self.status = self.session.reader.0.read(&mut chunk, budget)?;
+        if let Some(Open(reader)) = &mut self.session.reader {
+            self.status = reader.read(&mut chunk, budget)?;
+        }
         if chunk.len() > budget.records {
             return Err(Error::new(
                 ErrorKind::Contract,
@@ -109,19 +119,23 @@ impl<R: UnboundedReader> ReadTurn<R> {
 
     /// Checkpoints the reader, then parks it, or closes it if its split has ended.
     pub fn finish(mut self) -> Result<TurnEnd> {
-        let reader = &mut self.session.reader.0;
-        let watermark = reader.watermark()?;
-        let checkpoint = reader.checkpoint()?;
-        // Encoded before the acknowledgement can run, so nothing that it does can move the mark.
-        let mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+        let (mut residual, acknowledgement) = self.checkpoint()?;
         let now = now();
-        let limits = &self.settings.limits;
-        let residual =
-            (self.from).after_turn(self.status, watermark, mark, limits, now, fresh_ticket());
-
         let acks = Arc::clone(&self.session.acks);
-        let deadline = now + self.settings.ack_deadline;
-        let receipt = lock(&acks).checkpoint(checkpoint.acknowledgement, deadline);
+        let mut receipt = lock(&acks).checkpoint(acknowledgement, now);
+        if residual == ReadRestriction::Finished {
+            self.session.reader = None;
+            if lock(&acks).needs_turns() {
+                let until = match self.from {
+                    ReadRestriction::Closing { until, .. } => until,
+                    _ => now + self.settings.linger,
+                };
+                residual = ReadRestriction::closing(until, now, fresh_ticket());
+                if residual == ReadRestriction::Finished {
+                    receipt = lock(&acks).last_turn();
+                }
+            }
+        }
         if let Some(resume) = residual.resume() {
             self.cache.park(self.split, *resume, self.session);
         }
@@ -129,5 +143,20 @@ impl<R: UnboundedReader> ReadTurn<R> {
             residual,
             commit: receipt.map(|receipt| Commit { acks, receipt }),
         })
+    }
+
+    fn checkpoint(&mut self) -> Result<(ReadRestriction, Option<Acknowledgement>)> {
+        let (ReadRestriction::Reading(from), Some(Open(reader))) =
+            (&self.from, &mut self.session.reader)
+        else {
+            return Ok((ReadRestriction::Finished, None));
+        };
+        let watermark = reader.watermark()?;
+        let checkpoint = reader.checkpoint()?;
+        // Encoded before the acknowledgement can run, so nothing that it does can move the mark.
+        let mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+        let limits = &self.settings.limits;
+        let residual = from.after_turn(self.status, watermark, mark, limits, now(), fresh_ticket());
+        Ok((residual, checkpoint.acknowledgement))
     }
 }

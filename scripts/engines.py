@@ -1,0 +1,125 @@
+"""Installs Prism or Beam's Flink job server into a cache, and prints its path.
+
+WELLHEAD_PRISM and WELLHEAD_FLINK_JAR name copies to use instead. The cache is
+$XDG_CACHE_HOME/wellhead, by default ~/.cache/wellhead.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+PRISM = "2.78.0"
+FLINK = "2.1"
+BEAM_FLINK_RUNNER = "2.77.0"
+
+# The shaded job server is not to be had for every release, so it is put together from the runner.
+POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>wellhead</groupId><artifactId>flink-job-server</artifactId><version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.beam</groupId>
+      <artifactId>beam-runners-flink-{FLINK}</artifactId>
+      <version>{BEAM_FLINK_RUNNER}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.16</version>
+    </dependency>
+  </dependencies>
+</project>
+"""
+
+
+class MissingToolError(Exception):
+    pass
+
+
+def _need(engine: str, *tools: str) -> None:
+    for tool in tools:
+        if shutil.which(tool) is None:
+            raise MissingToolError(f"{engine} needs `{tool}`, which is not on the PATH")
+
+
+def _cached(name: str, install: Callable[[Path], None]) -> Path:
+    """The folder `name` in the cache. It appears whole or not at all."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "wellhead")
+    if not (cache / name).exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cache) as scratch:
+            folder = Path(scratch, name)
+            folder.mkdir()
+            install(folder)
+            folder.rename(cache / name)
+    return cache / name
+
+
+def _install_prism(folder: Path) -> None:
+    _need("Prism", "go")
+    print(f"Building Prism {PRISM}, which takes a few minutes", file=sys.stderr)
+    command = ["go", "install", f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{PRISM}"]
+    subprocess.run(command, env={**os.environ, "GOBIN": str(folder)}, stdout=sys.stderr, check=True)
+
+
+def _install_flink(folder: Path) -> None:
+    _need("Flink", "mvn")
+    print(f"Fetching Beam {BEAM_FLINK_RUNNER}'s runner for Flink {FLINK}", file=sys.stderr)
+    (folder / "pom.xml").write_text(POM)
+    command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+    # A jar of only a manifest lets `--flink_job_server_jar` take the whole class path.
+    path = " ".join(f"lib/{jar.name}" for jar in sorted((folder / "lib").iterdir()))
+    # A manifest's lines hold 72 bytes, and carry on after a space.
+    folded = "\n ".join(path[start : start + 58] for start in range(0, len(path), 58))
+    with zipfile.ZipFile(folder / "job-server.jar", "w") as jar:
+        jar.writestr(
+            "META-INF/MANIFEST.MF",
+            "Manifest-Version: 1.0\n"
+            "Main-Class: org.apache.beam.runners.flink.FlinkJobServerDriver\n"
+            f"Class-Path: {folded}\n",
+        )
+
+
+def prism() -> Path:
+    if given := os.environ.get("WELLHEAD_PRISM"):
+        return Path(given).absolute()
+    return _cached(f"prism-{PRISM}", _install_prism) / "prism"
+
+
+def flink() -> Path:
+    _need("Flink", "java")
+    if given := os.environ.get("WELLHEAD_FLINK_JAR"):
+        return Path(given).absolute()
+    return _cached(f"flink-{FLINK}-beam-{BEAM_FLINK_RUNNER}", _install_flink) / "job-server.jar"
+
+
+ENGINES = {"prism": prism, "flink": flink}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("engines", nargs="+", choices=ENGINES)
+    parser.add_argument(
+        "--if-possible", action="store_true", help="only warn when Go, Java or Maven is missing"
+    )
+    arguments = parser.parse_args()
+    for engine in arguments.engines:
+        try:
+            print(ENGINES[engine]())
+        except MissingToolError as error:
+            print(error, file=sys.stderr)
+            if not arguments.if_possible:
+                return 1
+        except subprocess.CalledProcessError as error:
+            print(f"Installing {engine} failed: {error}", file=sys.stderr)
+            return 1
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
