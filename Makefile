@@ -7,7 +7,7 @@ RUST := Cargo.toml Cargo.lock $(shell find crates -name Cargo.toml -o -path '*/s
 
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: run test lint build wheel clean
+.PHONY: run test bench-flink lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
@@ -31,6 +31,9 @@ test: lint build
 	$(ENGINES) --if-possible prism flink
 	cargo test --locked --workspace --exclude wellhead-python
 	$(BIN)/pytest
+
+bench-flink: build
+	$(BIN)/python benchmarks/flink_read.py
 
 lint: $(VENV)/ready
 	cargo fmt --check

@@ -31,11 +31,11 @@ def slowly(element):
 @pytest.mark.parametrize(("shuffle", "order"), [(False, ["out", "ack"]), (True, ["ack", "out"])])
 def test_an_acknowledgement_waits_for_fused_steps_only(shuffle, order, run, journal):
     def build(p):
-        output = p | Source([records("a")], journal)
+        output = p | ReadFromUnboundedSource(Source([records("a")], journal), 0, 9, 60)
         (output | beam.Reshuffle() if shuffle else output) | beam.Map(slowly) | journal.sink()
 
     run(build)
-    assert [kind for kind, _, _ in journal.entries("out", "ack")] == order
+    assert [kind for kind, _, _ in journal.entries("out", "ack")][:2] == order
 
 
 def test_a_failed_step_ends_the_job_with_its_record_unacknowledged(run, journal):

@@ -36,9 +36,10 @@ impl Holds {
     /// records are committed together with the report, so they do not hold it.
     pub fn report(&mut self, from: &Resume, residual: &Resume) -> Timestamp {
         let least = self.held.iter().find(|(_, ticket)| *ticket != from.ticket);
-        least.map_or(residual.watermark, |(held, _)| {
-            residual.watermark.min(*held)
-        })
+        let least = least.map_or(Timestamp::MAX, |(held, _)| *held);
+        let watermark = residual.watermark.min(least);
+        self.reported = self.reported.max(Some(watermark));
+        watermark
     }
 
     /// Whether the stage has no work left.
