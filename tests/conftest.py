@@ -2,6 +2,7 @@ import pytest
 
 from support.clusters import Flink, Prism, installed
 from support.journal import Journal
+from support.pipelines import pipeline
 
 
 @pytest.fixture
@@ -31,3 +32,17 @@ def prism(tmp_path_factory):
 def flink(tmp_path_factory):
     with Flink.started(installed("flink"), tmp_path_factory.mktemp("flink")) as started:
         yield started
+
+
+@pytest.fixture
+def run(request):
+    """Runs the pipeline that `build` makes to its end, on the runner that the test names."""
+    if request.param != "fn_api":
+        return request.getfixturevalue(request.param).run
+
+    def on_fn_api(build):
+        p = pipeline()
+        build(p)
+        return p.run()
+
+    return on_fn_api

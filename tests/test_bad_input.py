@@ -10,7 +10,7 @@ from apache_beam import coders
 
 import wellhead
 from support.pipelines import elements, pipeline
-from support.sources import Reader, Source, records
+from support.sources import Idle, Reader, Source, records
 from wellhead import MatchContinuously, PollResult, ReadFromUnboundedSource, Watch
 from wellhead._read_dofn import ReadRestrictionCoder
 from wellhead._watch_dofn import WatchRestrictionCoder
@@ -32,6 +32,14 @@ GOOD = {
         (ReadFromUnboundedSource, "max_records_per_bundle", 1.5, TypeError, "whole number"),
         (ReadFromUnboundedSource, "max_read_time_seconds", 0, ValueError, "a microsecond"),
         (ReadFromUnboundedSource, "finalize_deadline", math.nan, ValueError, "seconds"),
+        (ReadFromUnboundedSource, "max_num_records", -1, ValueError, "at least 0"),
+        (ReadFromUnboundedSource, "max_read_time", "1", TypeError, "seconds"),
+        (ReadFromUnboundedSource, "batches", 100, TypeError, "True or False"),
+        (ReadFromUnboundedSource, "retry", True, TypeError, "seconds"),
+        (Watch, "cursor", lambda: "pickle refuses a lambda", TypeError, "picklable"),
+        (Watch, "side_inputs", [1], TypeError, "map names"),
+        (Watch, "retention", "none", ValueError, "'listed'"),
+        (Watch, "max_outputs_per_round", 0, ValueError, "at least 1"),
         (Watch, "poll_fn", "poll", TypeError, "callable"),
         (Watch, "poll_fn", wellhead.PollFn, TypeError, "instance"),
         (Watch, "poll_fn", lambda: None, TypeError, "the input"),
@@ -118,13 +126,15 @@ def test_a_source_that_breaks_the_contract_is_named(method, value):
         ("get_current_timestamp", None, TypeError),
         ("get_current_timestamp", 1.7e18, ValueError),
         ("get_current_timestamp", math.nan, ValueError),
+        ("get_split_backlog_bytes", "5 MB", TypeError),
+        ("read_batch", ["a record"], TypeError),
         ("get_watermark", None, TypeError),
         ("get_watermark", 1_700_000_000_000_000, ValueError),
         ("get_checkpoint_mark", lambda: "pickle refuses a lambda", TypeError),
     ],
 )
 def test_a_reader_that_breaks_the_contract_is_named_and_closed(method, value, error, journal):
-    source = Source([records("a")], journal, returning(Reader, method, value))
+    source = Source([[*records("a"), Idle(), Idle()]], journal, returning(Reader, method, value))
     with pytest.raises(error, match=rf"Broken\.{method}\(\)"):
         elements(lambda p: p | beam.io.Read(source))
     assert journal.values("close") == [0]

@@ -25,15 +25,15 @@ KINDS = ("read", "watched", "shuffled")
 STREAMS = 4
 
 
-def both_primitives(journal, start, then=lambda element: element):
+def both_primitives(journal, start, then=lambda element, place: element):
     def build(p):
         flowing = [Stream(start)] * STREAMS
-        read = streams.read(p, flowing, journal) | "After the read" >> beam.Map(then)
+        read = streams.read(p, flowing, journal) | "After the read" >> beam.Map(then, "fused")
         read | journal.sink("read")
-        read | beam.Reshuffle() | journal.sink("shuffled")
+        read | beam.Reshuffle() | beam.Map(then, "shuffled") | journal.sink("shuffled")
         (
             streams.watch(p, flowing, journal)
-            | "After Watch" >> beam.Map(then)
+            | "After Watch" >> beam.Map(then, "fused")
             | journal.sink("watched")
         )
 
@@ -71,11 +71,9 @@ def test_splits_spread_over_the_subtasks(flink, journal):
 def test_kills_and_task_failures_lose_nothing_and_repeat_nothing_checkpointed(
     flink, journal, tmp_path
 ):
-    trap = tmp_path / "trap"
-
-    def fail_on_request(element):
+    def fail_on_request(element, place):
         try:
-            os.remove(trap)
+            os.remove(tmp_path / place)
         except FileNotFoundError:
             return element
         raise RuntimeError("the task fails on purpose")
@@ -85,7 +83,8 @@ def test_kills_and_task_failures_lose_nothing_and_repeat_nothing_checkpointed(
 
     rng, start, checkpointed = random.Random(3), time.time() - 1, {}
     with flink.job(both_primitives(journal, start, fail_on_request), **RESTARTS) as job:
-        for fault in [job.pool.kill_workers, trap.touch] * 5:
+        kill, raises = job.pool.kill_workers, [tmp_path / "fused", tmp_path / "shuffled"]
+        for fault in [kill, raises[0].touch, kill, raises[1].touch] * 3:
             wait_until_caught_up(job, journal, start)
             before = emitted(journal)
             job.wait_for_checkpoint()
@@ -152,6 +151,12 @@ def test_only_beams_wrapper_acknowledges_what_no_checkpoint_covers(read, early, 
         opens = len(journal.values("open"))
         job.wait_for(lambda: len(journal.values("open")) > opens, "the reader to be opened again")
     assert bool(acknowledged_too_early(journal)) == early
+
+
+def test_a_split_that_sleeps_for_an_hour_is_acknowledged_meanwhile(flink, journal):
+    read = ReadFromUnboundedSource(Source([[Record("a"), Idle(), Idle()]], journal), 3600)
+    with flink.job(lambda p: p | read) as job:
+        assert job.wait_for(lambda: journal.values("ack"), "the mark") == [[0, 2]]
 
 
 def test_a_job_that_ends_reads_on_near_the_maximum_watermark_and_finalizes_all(flink, journal):

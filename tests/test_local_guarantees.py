@@ -5,22 +5,10 @@ import time
 import apache_beam as beam
 import pytest
 
-from support.pipelines import pipeline
 from support.sources import Idle, Record, Source, records
-from support.streams import Stream, StreamPoll
-from wellhead import ReadFromUnboundedSource, Watch
+from wellhead import ReadFromUnboundedSource
 
-
-@pytest.fixture(params=["fn_api", "prism"])
-def run(request):
-    if request.param == "prism":
-        return request.getfixturevalue("prism").run
-
-    def on_fn_api(build):
-        with pipeline() as p:
-            build(p)
-
-    return on_fn_api
+pytestmark = pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
 
 
 def slowly(element):
@@ -49,11 +37,3 @@ def test_a_failed_step_ends_the_job_with_its_record_unacknowledged(run, journal)
         run(lambda p: p | ReadFromUnboundedSource(source, 0.2) | beam.Map(explode))
     assert journal.values("try") == ["good", "bad"]
     assert journal.values("ack") == [[0, 2]]
-
-
-def test_an_input_that_prisms_watermark_has_overtaken_is_warned_of(prism, journal, warnings):
-    inputs = Source([[Record(0), Idle(until=time.time() + 3), Record(1)]])
-    watch = Watch(StreamPoll([Stream(time.time())] * 2, journal), 0.2)
-    with prism.job(lambda p: p | inputs | watch) as job:
-        job.wait_for(lambda: 1 in journal.values("poll"), "the second input")
-    assert any("allowed_lateness" in warning for warning in warnings())

@@ -14,7 +14,7 @@ from apache_beam.transforms import userstate
 from support import streams
 from support.polls import Noted
 from support.sources import Block, Idle, Record, Source, records
-from support.streams import Stream
+from support.streams import Stream, StreamPoll
 from wellhead import MatchContinuously, PollResult, ReadFromUnboundedSource, Watch, after_iterations
 
 
@@ -101,11 +101,12 @@ def test_poll_intervals_hold(engine, journal):
     def build(p):
         for name, interval in intervals.items():
             p | name >> beam.Create([name]) | f"Watch {name}" >> Watch(Noted(journal), interval)
+        p | ReadFromUnboundedSource(Source([[Idle(until=math.inf)]], journal), 0.3)
 
     with engine.job(build) as job:
         job.wait_for(lambda: journal.values("poll").count("slow") > 8, "eight pauses of 3 s")
-    for name, interval in intervals.items():
-        times = [at for _, at, polled in journal.entries("poll") if polled == name]
+    for name, interval in [*intervals.items(), (0, 0.3)]:
+        times = [at for _, at, polled in journal.entries("poll", "idle") if polled == name]
         gaps = [later - earlier for earlier, later in itertools.pairwise(times)]
         assert min(gaps) >= interval
         # Tells a kept interval from one that was rounded to whole seconds.
@@ -139,6 +140,27 @@ def test_a_slow_reader_and_a_slow_poll_lose_and_repeat_nothing(engine, journal):
     assert sorted(journal.values("open")) == sorted(journal.values("close")) == [0, 1, 2]
 
 
+def test_a_residual_that_prism_takes_in_mid_emission_does_not_overtake_it(prism, journal):
+    def poll(_, second):
+        journal.write("poll", second)
+        result = PollResult.incomplete([(second, n) for n in range(2)], timestamp=second)
+        return result.with_watermark(second + 1).with_cursor(second + 1)
+
+    def stall(pair):
+        time.sleep(1.5 * (pair[1] == (1, 1)))
+        journal.write("emitted", pair[1][0])
+        return pair
+
+    def build(p):
+        watched = p | beam.Create(["x"]) | Watch(poll, 0.05, after_iterations(6), cursor=0)
+        count_by_second(watched | beam.Map(stall), journal, "pane")
+
+    prism.run(build)
+    assert sorted(journal.values("pane")) == [[second, "x", 2] for second in range(6)]
+    order = [(kind, second) for kind, _, second in journal.entries("poll", "emitted")]
+    assert ("emitted", 1) in order[order.index(("poll", 2)) :], "Prism did not split the bundle"
+
+
 def test_acknowledgements_arrive_and_never_before_their_records(engine, journal):
     # One split ends while the job runs on, and its last mark is due as well.
     scripts = [[s for n in range(8) for s in (Record([k, n]), Idle())] for k in range(2)]
@@ -155,3 +177,11 @@ def test_acknowledgements_arrive_and_never_before_their_records(engine, journal)
         emitted[name] += kind == "out"
         assert kind == "out" or emitted[name] >= number / 2
     assert [mark for name, mark in journal.values("ack") if name == 0][:8] == [*range(2, 17, 2)]
+
+
+def test_an_input_that_prisms_watermark_has_overtaken_is_warned_of(prism, journal, warnings):
+    inputs = Source([[Record(0), Idle(until=time.time() + 3), Record(1)]])
+    watch = Watch(StreamPoll([Stream(time.time())] * 2, journal), 0.2)
+    with prism.job(lambda p: p | inputs | watch) as job:
+        job.wait_for(lambda: 1 in journal.values("poll"), "the second input")
+    assert any("allowed_lateness" in warning for warning in warnings())

@@ -19,8 +19,9 @@ from support import observers
 from support.pipelines import elements, pipeline, timed
 from support.polls import Listings, Noted
 from wellhead import PollResult, Watch, _keys, _native, after_iterations
+from wellhead._poll import PollAdapter
 from wellhead._watch import _python_poll
-from wellhead._watch_dofn import WatchSettings
+from wellhead._watch_settings import WatchSettings
 
 
 def watch(poll_fn, inputs=("x",), poll_interval=0, **arguments):
@@ -129,17 +130,18 @@ def test_runner_splits_throw_no_poll_away_and_add_none(seed, journal):
 
 
 def test_the_primary_of_a_split_replays_its_round_through_the_output_coder():
-    poll = _python_poll(lambda _: PollResult.incomplete([at("a", 5)]), None, coders.StrUtf8Coder())
-    watcher = _native.Watcher(poll, WatchSettings(interval=0, termination=("never", None)))
+    coder = coders.StrUtf8Coder()
+    poll = _python_poll(PollAdapter(lambda _: PollResult.incomplete([at("a", 5)])), None, coder)
+    watcher = _native.Watcher(poll, coder, WatchSettings(interval=0, termination=("never", None)))
     restriction = watcher.initial("x", 0)
     tracker = _native.WatchTracker(restriction)
     assert tracker.try_claim(None)
-    assert tracker.try_claim(watcher.poll("x", restriction))
+    assert tracker.try_claim(watcher.round("x", {}, restriction))
     primary, residual = tracker.try_split(0.5)
 
-    stored = _native.WatchRestriction.decode(primary.encode(str.encode), bytes.decode)
+    stored = _native.WatchRestriction.decode(primary.encode(coder), coder)
     assert stored.without_polling().chunks("x", True) == [(5, ([("x", "a")], None))]
-    assert watcher.poll("x", residual).chunks("x", True) == []
+    assert watcher.round("x", {}, residual).chunks("x", True) == []
 
 
 def test_watch_is_unbounded_and_survives_the_runner_api(journal):
@@ -180,18 +182,19 @@ def test_keys_are_told_apart_as_their_coder_does():
 )
 def test_rusts_shortcuts_hash_the_same_bytes_as_the_coder(coder, keys):
     def watcher(encoder):
-        adapter = wellhead._poll.PollAdapter(lambda _: PollResult.incomplete(keys))
+        adapter = PollAdapter(lambda _: PollResult.incomplete(keys))
         settings = WatchSettings(interval=0, termination=("never", None))
-        return _native.Watcher(_native.PythonPoll(adapter, None, encoder), settings)
+        return _native.Watcher(_native.PythonPoll(adapter, None, encoder), coder, settings)
 
     fast = _keys.key_encoder(_keys.deterministic(coder))
     plain = watcher(_keys.KeyEncoder(fast.encode, None, None, None))
     tracker = _native.WatchTracker(plain.initial("x", 0))
     tracker.try_claim(None)
-    tracker.try_claim(plain.poll("x", tracker.restriction()))
+    polled = plain.round("x", {}, tracker.restriction())
+    tracker.try_claim(polled)
     _, residual = tracker.try_split(0)
-    assert residual.seen_keys == len(keys)
-    assert watcher(fast).poll("x", residual).chunks("x", False) == []
+    assert polled.seen_keys == len(keys)
+    assert watcher(fast).round("x", {}, residual).chunks("x", False) == []
 
 
 def test_a_poll_result_behaves_as_beams_does():

@@ -3,9 +3,10 @@
 Names that Beam also has keep Beam's arguments and meaning, so a pipeline switches by its imports.
 """
 
+from wellhead import testing
 from wellhead._match import MatchAllContinuously, MatchContinuously
 from wellhead._poll import PollFn, PollResult
-from wellhead._read import ReadFromUnboundedSource
+from wellhead._read import ReadAllFromUnboundedSources, ReadFromUnboundedSource
 from wellhead._source import CheckpointMark, UnboundedReader, UnboundedSource
 from wellhead._termination import (
     TerminationCondition,
@@ -17,6 +18,7 @@ from wellhead._termination import (
     never,
 )
 from wellhead._watch import Watch
+from wellhead._watermark_policy import WatermarkPolicy
 
 __all__ = [
     "CheckpointMark",
@@ -24,17 +26,20 @@ __all__ = [
     "MatchContinuously",
     "PollFn",
     "PollResult",
+    "ReadAllFromUnboundedSources",
     "ReadFromUnboundedSource",
     "TerminationCondition",
     "UnboundedReader",
     "UnboundedSource",
     "Watch",
+    "WatermarkPolicy",
     "after_iterations",
     "after_time_since_new_output",
     "after_total_of",
     "all_of",
     "either_of",
     "never",
+    "testing",
 ]
 
 # Savepoints hold pickled sources, which name these base classes. The public path is the one that

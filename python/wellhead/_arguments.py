@@ -9,18 +9,18 @@ from apache_beam import coders
 
 T = TypeVar("T")
 
-_LARGEST_COUNT = 2**63 - 1
+LARGEST_COUNT = 2**63 - 1
 
 
-def count(value: object, name: str) -> int:
-    """A whole number of at least 1."""
+def count(value: object, name: str, least: int = 1) -> int:
+    """A whole number of at least `least`."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if int(value) < 1:
-        raise ValueError(f"{name} must be at least 1, not {value!r}")
-    return min(int(value), _LARGEST_COUNT)
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value!r}")
+    return min(int(value), LARGEST_COUNT)
 
 
 def flag(value: object, name: str) -> bool:
@@ -41,10 +41,12 @@ def function(value: T, name: str) -> T:
     return value
 
 
-def check_takes(value: Callable[..., object], name: str, *arguments: str, **keywords: str) -> None:
+def check_takes(
+    value: Callable[..., object], name: str, arguments: Sequence[str], keywords: Sequence[str]
+) -> None:
     """Fails unless `value` can be called with such arguments, where Python can tell."""
     try:
-        inspect.signature(value, follow_wrapped=False).bind(*arguments, **keywords)
+        inspect.signature(value, follow_wrapped=False).bind(*arguments, **dict.fromkeys(keywords))
     except ValueError:
         pass
     except TypeError as error:

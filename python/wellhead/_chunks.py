@@ -63,8 +63,17 @@ class _ExpandChunk(beam.DoFn):
         )
 
 
-def expand_chunks(chunks: PCollection[Any], coder: coders.Coder, hint: Any) -> PCollection[Any]:
-    """The records in `chunks`, with their coder and type."""
+def _values(chunk: Any) -> Any:
+    return chunk[0]
+
+
+def expand_chunks(
+    chunks: PCollection[Any], coder: coders.Coder, hint: Any, as_lists: bool = False
+) -> PCollection[Any]:
+    """The records in `chunks`, with their coder and type: one by one, or as a list for each."""
     with_coder(chunks, ChunkCoder(coder), beam.typehints.Any)
+    if as_lists:
+        lists = chunks | "Expand" >> beam.Map(_values)
+        return with_coder(lists, coders.ListCoder(coder), beam.typehints.List[hint])
     expand = beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
     return with_coder(chunks | "Expand" >> expand, coder, hint)

@@ -19,13 +19,21 @@ from wellhead._log import LOGGER
 from wellhead._termination import AnyCondition, after_iterations, either_of, never, plan_of
 from wellhead._time import (
     MAX_MICROS,
+    RETRY_SECONDS,
     DurationLike,
     TimestampLike,
     duration_micros,
     timestamp_micros,
     watermark_micros,
 )
-from wellhead._watch_dofn import Polling, WatchSettings, watch
+from wellhead._watch_dofn import Polling, watch
+from wellhead._watch_settings import (
+    MAX_STATE_BYTES,
+    Retention,
+    WatchSettings,
+    limits,
+    retention_of,
+)
 
 Pattern: TypeAlias = str | os.PathLike[str]
 
@@ -45,12 +53,25 @@ def _encoded(pattern: object) -> bytes:
     return encoded
 
 
+def _match_remote(pattern: str) -> list[FileMetadata]:
+    try:
+        return list(FileSystems.match([pattern])[0].metadata_list)
+    except BeamIOError as error:
+        # Beam wraps every cause, once or twice, which would hide the ones worth a retry.
+        cause: object = error
+        while isinstance(cause, BeamIOError) and cause.exception_details:
+            cause = next(iter(cause.exception_details.values()))
+        if isinstance(cause, ConnectionError | TimeoutError):
+            raise cause from None
+        raise
+
+
 def _list_remote(needs_time: bool, encoded: bytes) -> list[tuple[bytes, int, FileMetadata]] | None:
     pattern = os.fsdecode(encoded)
     if FileSystems.get_scheme(pattern) is None:
         return None
     listing = []
-    for file in FileSystems.match([pattern])[0].metadata_list:
+    for file in _match_remote(pattern):
         modified = file.last_updated_in_seconds or 0
         if needs_time and not modified:
             raise BeamIOError(
@@ -91,17 +112,23 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: bool = False,
         *,
         termination: AnyCondition | None = None,
+        allowed_lateness: DurationLike = 0,
+        retention: Retention | None = None,
+        max_outputs_per_round: int | None = None,
+        max_state_bytes: int | None = MAX_STATE_BYTES,
+        retry: DurationLike = RETRY_SECONDS,
     ) -> None:
         super().__init__()
         interval_micros = duration_micros(interval, "interval", positive=True)
         dedup = _arguments.flag(has_deduplication, "has_deduplication")
         updates = _arguments.flag(match_updated_files, "match_updated_files")
-        cursor = _arguments.flag(timestamp_cursor, "timestamp_cursor")
+        kept = retention_of(retention, timestamp_cursor)
+        cursor = kept == "recent"
         empty = _arguments.choice(empty_match_treatment, "empty_match_treatment", _EMPTY_MATCH)
         self._windowed = _arguments.flag(apply_windowing, "apply_windowing")
-        if cursor and not dedup:
-            raise ValueError("timestamp_cursor=True needs has_deduplication=True")
-        if cursor and not updates:
+        if kept != "all" and not dedup:
+            raise ValueError("timestamp_cursor and retention need has_deduplication=True")
+        if timestamp_cursor and not updates:
             LOGGER.warning("timestamp_cursor=True turns match_updated_files on.")
 
         start = timestamp_micros(
@@ -123,8 +150,8 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
             interval=interval_micros,
             termination=plan_of(condition, "termination"),
             start=start,
-            dedup=dedup,
-            cursor_lateness=0 if cursor else None,
+            retention=kept if dedup else None,
+            **limits(allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
         )
         self._polling = Polling(
             make_poll=functools.partial(_file_poll, dedup and (updates or cursor), cursor, empty),
@@ -164,6 +191,13 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: remember only the newest files, and skip any that is older. A file's event
             time is then its modification time. It turns `match_updated_files` on.
         termination: a further condition on which to stop.
+        allowed_lateness: how much older than the newest a file may be under `timestamp_cursor`.
+        retention: which keys are remembered: `"all"`, `"recent"` (the same as `timestamp_cursor`)
+            or `"listed"` (those of the latest poll).
+        max_outputs_per_round: emit no more than this in each interval, oldest first. The rest are
+            stored, and polling pauses until they are out.
+        max_state_bytes: fail when what is kept for one input would be larger.
+        retry: how long to retry polls that raise `ConnectionError` or `TimeoutError`.
     """
 
     def __init__(
@@ -179,6 +213,11 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: bool = False,
         *,
         termination: AnyCondition | None = None,
+        allowed_lateness: DurationLike = 0,
+        retention: Retention | None = None,
+        max_outputs_per_round: int | None = None,
+        max_state_bytes: int | None = MAX_STATE_BYTES,
+        retry: DurationLike = RETRY_SECONDS,
     ) -> None:
         super().__init__()
         self._pattern = _encoded(file_pattern)
@@ -192,6 +231,11 @@ class MatchContinuously(beam.PTransform[Any, Any]):
             empty_match_treatment,
             timestamp_cursor,
             termination=termination,
+            allowed_lateness=allowed_lateness,
+            retention=retention,
+            max_outputs_per_round=max_outputs_per_round,
+            max_state_bytes=max_state_bytes,
+            retry=retry,
         )
 
     def expand(self, input_or_inputs: Any) -> PCollection[FileMetadata]:

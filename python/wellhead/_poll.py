@@ -1,6 +1,7 @@
 """Poll functions and their results."""
 
 import copy
+import enum
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -17,6 +18,16 @@ from wellhead._time import TimestampLike, timestamp_micros, watermark_micros
 OutputT = TypeVar("OutputT")
 
 
+class _NoCursor(enum.Enum):
+    """`None` is a fine cursor, so it cannot stand for having none."""
+
+    NO_CURSOR = enum.auto()
+
+
+NO_CURSOR: Any = _NoCursor.NO_CURSOR
+_CURSOR_CODER = coders.FastPrimitivesCoder()
+
+
 @dataclass(frozen=True, init=False)
 class PollResult(Generic[OutputT]):
     """What one poll found. Build it with `incomplete` or `complete`.
@@ -26,16 +37,24 @@ class PollResult(Generic[OutputT]):
     Attributes:
         outputs: every output, as a `TimestampedValue`.
         watermark: a time before which no later output lies, or `None` to have it inferred.
+        cursor: what the next poll gets as its cursor, if `with_cursor` has set it.
     """
 
     outputs: tuple[TimestampedValue[OutputT], ...]
     watermark: Timestamp | None = None
+    cursor: Any = NO_CURSOR
 
     if TYPE_CHECKING:
         _listed: tuple[Any, ...] = ()
         _default_micros: int = 0
 
-    def __init__(self, outputs: Iterable[Any], watermark: TimestampLike | None = None) -> None:
+    def __init__(
+        self,
+        outputs: Iterable[Any],
+        watermark: TimestampLike | None = None,
+        *,
+        cursor: Any = NO_CURSOR,
+    ) -> None:
         if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable):
             raise TypeError(
                 f"outputs must be a list or another iterable of outputs, not {outputs!r}"
@@ -44,6 +63,7 @@ class PollResult(Generic[OutputT]):
             _listed=tuple(outputs),
             _default_micros=time.time_ns() // 1000,
             watermark=None if watermark is None else _watermark(watermark),
+            cursor=cursor,
         )
 
     if not TYPE_CHECKING:
@@ -90,6 +110,12 @@ class PollResult(Generic[OutputT]):
         vars(result)["watermark"] = _watermark(watermark)
         return result
 
+    def with_cursor(self, cursor: Any) -> "PollResult[OutputT]":
+        """Gives the next poll of this input `cursor`, which must be picklable."""
+        result = copy.copy(self)
+        vars(result)["cursor"] = cursor
+        return result
+
 
 def _watermark(value: TimestampLike) -> Timestamp:
     return Timestamp(micros=watermark_micros(value, "watermark"))
@@ -98,8 +124,8 @@ def _watermark(value: TimestampLike) -> Timestamp:
 class PollFn:
     """A base for a poll function that has a coder to name. Any other callable works too."""
 
-    def __call__(self, element: Any) -> PollResult[Any]:
-        """Lists the outputs that `element` has now."""
+    def __call__(self, element: Any, *args: Any, **kwargs: Any) -> PollResult[Any]:
+        """Lists the outputs that `element` has now. The cursor and side inputs follow it."""
         raise not_implemented(self, "__call__")
 
     def default_output_coder(self) -> coders.Coder | None:
@@ -107,17 +133,33 @@ class PollFn:
         return None
 
 
+def encode_cursor(cursor: object) -> bytes | None:
+    if cursor is NO_CURSOR:
+        return None
+    try:
+        return bytes(_CURSOR_CODER.encode(cursor))
+    except Exception as error:
+        raise TypeError(f"A cursor must be picklable, and {cursor!r} is not: {error}") from error
+
+
 class PollAdapter:
     """Presents a user's poll function to Rust, and checks what it returns."""
 
-    def __init__(self, poll_fn: Callable[..., Any]) -> None:
+    def __init__(self, poll_fn: Callable[..., Any], first_cursor: bytes | None = None) -> None:
+        self._first_cursor = first_cursor
         self._poll_fn = poll_fn
         name = getattr(poll_fn, "__qualname__", f"{type(poll_fn).__qualname__}.__call__")
         self._name = f"{name}()"
 
-    def poll(self, element: object) -> tuple[tuple[Any, ...], int, int | None]:
-        """The outputs, the time of those that have none, and the watermark."""
-        result = self._poll_fn(element)
+    def poll(
+        self, element: object, cursor: bytes | None, sides: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], int, int | None, bytes | None]:
+        """The outputs, the time of those that have none, the watermark and the new cursor."""
+        if self._first_cursor is None:
+            result = self._poll_fn(element, **sides)
+        else:
+            position = _CURSOR_CODER.decode(cursor or self._first_cursor)
+            result = self._poll_fn(element, position, **sides)
         if isinstance(result, beams.PollResult):
             result = PollResult(result.outputs, result.watermark)
         if not isinstance(result, PollResult):
@@ -125,8 +167,13 @@ class PollAdapter:
                 f"The poll function {self._name} returned {type(result).__qualname__}. It must "
                 "return a PollResult, such as PollResult.incomplete(outputs)."
             )
+        if result.cursor is not NO_CURSOR and self._first_cursor is None:
+            raise TypeError(
+                f"The poll function {self._name} returned a cursor, but would never be given it. "
+                "Pass the first one to Watch as cursor=..."
+            )
         watermark = None if result.watermark is None else result.watermark.micros
-        return result._listed, result._default_micros, watermark
+        return result._listed, result._default_micros, watermark, encode_cursor(result.cursor)
 
     def event_time(self, time: object) -> int:
         return timestamp_micros(time, f"the timestamp of an output of {self._name}")

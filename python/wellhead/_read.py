@@ -1,59 +1,154 @@
-"""The transform that reads an unbounded source."""
+"""The transforms that read unbounded sources."""
 
 import dataclasses
+import secrets
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
+from apache_beam import coders
 from apache_beam.options.pipeline_options import PipelineOptions, StreamingOptions
 from apache_beam.pvalue import PBegin, PCollection
 
 from wellhead import _arguments, _beam, _native
-from wellhead._chunks import expand_chunks
-from wellhead._hints import coder_for, hint_for
+from wellhead._chunks import ChunkCoder, expand_chunks
+from wellhead._dedup import drop_seen_ids
+from wellhead._hints import coder_for, hint_for, with_coder
 from wellhead._log import LOGGER
 from wellhead._read_dofn import ReadDoFn, ReadSettings
 from wellhead._runners import ask_prism_to_finalize, flink_number
-from wellhead._source_adapter import AnySource, SourceAdapter, mark_coder
+from wellhead._source_adapter import AnySource, SourceAdapter, check_source, requires_deduping
 from wellhead._splittable import Element
-from wellhead._time import DurationLike, duration_micros
+from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros
+
+
+def _pickled(sources: list[AnySource]) -> bytes:
+    try:
+        return _beam.dumps(sources)
+    except Exception as error:
+        raise TypeError(
+            f"{type(sources[0]).__qualname__} cannot be pickled: {error}. A source holds only "
+            "configuration; open connections in create_reader()."
+        ) from error
 
 
 class _SplitSource(beam.DoFn):
     """Emits one element for each split, because Flink spreads elements and not restrictions."""
 
-    def __init__(self, pickled_source: bytes, options: PipelineOptions) -> None:
-        self._pickled_source = pickled_source
+    def __init__(
+        self, options: PipelineOptions, settings: ReadSettings, only: bytes | None
+    ) -> None:
         self._options = options
+        self._settings = settings
+        # The pickled source, unless the sources are the input.
+        self._only = only
 
     def process(
-        self, impulse: bytes, finalizer: Any = beam.DoFn.BundleFinalizerParam
+        self,
+        source: Any,
+        # Asking for the window makes Beam give each window an element of its own.
+        window: Any = beam.DoFn.WindowParam,
+        finalizer: Any = beam.DoFn.BundleFinalizerParam,
     ) -> Iterator[Element]:
         ask_prism_to_finalize(finalizer)
-        source = _beam.loads(self._pickled_source)
+        if self._only is not None:
+            (source,), first = _beam.loads(self._only), 0
+        else:
+            check_source(source, "each element")
+            if requires_deduping(source) and not self._settings.with_ids:
+                raise ValueError(f"{type(source).__qualname__} requires deduping: pass dedup=True")
+            # Equal sources must not share their readers.
+            first = secrets.randbits(62)
+        splits = self._split(source)
+        # A count can be exact only if one restriction has all the splits.
+        groups = [[s] for s in splits] if self._settings.max_num_records is None else [splits]
+        yield from enumerate(map(_pickled, groups), first)
+
+    def _split(self, source: AnySource) -> list[AnySource]:
         streaming = self._options.view_as(StreamingOptions)
         desired = getattr(streaming, "desired_num_unbounded_source_splits", None) or 0
-        adapter = SourceAdapter(source, self._options)
+        adapter = SourceAdapter(source, self._options, with_ids=False)
         splits, failure = _native.split_source(adapter, desired if desired > 0 else None)
         if failure is not None:
             name = type(source).__qualname__
             LOGGER.warning("%s.split() failed, so it is read as one split.", name, exc_info=failure)
-        for index, split in enumerate(splits):
-            yield index, _pickled(split.source)
+        return [split.source for split in splits]
 
 
-def _pickled(source: AnySource) -> bytes:
-    try:
-        return _beam.dumps(source)
-    except Exception as error:
-        raise TypeError(
-            f"{type(source).__qualname__} cannot be pickled: {error}. A source holds only "
-            "configuration; open connections in create_reader()."
-        ) from error
+class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
+    """Reads each source in a PCollection, also those that arrive while the job runs.
+
+    The arguments are those of `ReadFromUnboundedSource`, and its bounds hold for each source.
+
+    Args:
+        output_coder: the coder of the records. By default, Beam's for any object.
+        dedup: whether to drop records by their ids. Sources that require it are refused without.
+    """
+
+    def __init__(
+        self,
+        poll_interval: DurationLike = 1.0,
+        max_records_per_bundle: int = 1_000_000,
+        max_read_time_seconds: DurationLike = 0.5,
+        *,
+        output_coder: coders.Coder | None = None,
+        dedup: bool = False,
+        finalize_deadline: DurationLike = 600.0,
+        max_num_records: int | None = None,
+        max_read_time: DurationLike | None = None,
+        batches: bool = False,
+        dedup_horizon: DurationLike = 600.0,
+        retry: DurationLike = RETRY_SECONDS,
+    ) -> None:
+        super().__init__()
+
+        def span(value: object, name: str) -> int:
+            return duration_micros(value, name, positive=True, endless=True)
+
+        if max_num_records is not None:
+            max_num_records = _arguments.count(max_num_records, "max_num_records", least=0)
+        self._settings = ReadSettings(
+            poll_interval=duration_micros(poll_interval, "poll_interval"),
+            max_records=_arguments.count(max_records_per_bundle, "max_records_per_bundle"),
+            max_time=span(max_read_time_seconds, "max_read_time_seconds"),
+            finalize_deadline=span(finalize_deadline, "finalize_deadline"),
+            max_num_records=max_num_records,
+            max_read_time=None if max_read_time is None else span(max_read_time, "max_read_time"),
+            retry=duration_micros(retry, "retry", endless=True),
+            with_ids=_arguments.flag(dedup, "dedup"),
+        )
+        self._batches = _arguments.flag(batches, "batches")
+        self._horizon = span(dedup_horizon, "dedup_horizon")
+        self._coder = _arguments.coder(output_coder or coder_for(Any), "output_coder")
+
+    def expand(self, input_or_inputs: Any) -> PCollection[Any]:
+        if not isinstance(input_or_inputs, PCollection):
+            raise TypeError("Apply ReadAllFromUnboundedSources to a PCollection of sources")
+        return self._read(input_or_inputs, "a source", None)
+
+    def _read(self, sources: PCollection[Any], name: str, only: bytes | None) -> PCollection[Any]:
+        pipeline = sources.pipeline
+        millis = flink_number(pipeline.options, "checkpointing_interval")
+        if millis:
+            # The last acknowledgements need up to three checkpoints, and the rest is slack.
+            pause = flink_number(pipeline.options, "min_pause_between_checkpoints")
+            millis = 4 * (millis + pause) + 5000
+        settings = dataclasses.replace(self._settings, linger=millis * 1000)
+        splits = sources | "Split" >> beam.ParDo(_SplitSource(pipeline.options, settings, only))
+        chunks = ReadDoFn(pipeline, name, settings).apply_to(splits, "Read")
+        chunks.is_bounded = sources.is_bounded and settings.is_bounded
+        coder = self._coder
+        if settings.with_ids:
+            pairs = ChunkCoder(coders.TupleCoder([coders.BytesCoder(), coder]))
+            with_coder(chunks, pairs, beam.typehints.Any)
+            chunks = drop_seen_ids(chunks, coder, self._horizon)
+        # A type for which Beam would pick another coder says nothing true of later steps.
+        hint = hint_for(coder) if coder_for(hint_for(coder)) == coder else beam.typehints.Any
+        return expand_chunks(chunks, coder, hint, as_lists=self._batches)
 
 
 class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
-    """Reads an `UnboundedSource`, Wellhead's or Beam's, into an unbounded PCollection.
+    """Reads an `UnboundedSource`, Wellhead's or Beam's, into a PCollection.
 
     A duration is seconds, a `timedelta` or a Beam `Duration`.
 
@@ -61,10 +156,16 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
         source: what to read. Its `validate()` is called here.
         poll_interval: the pause after a reader had no data.
         max_records_per_bundle: a busy reader checkpoints after this many records.
-        max_read_time_seconds: a busy reader checkpoints after this long. It is checked between
+        max_read_time_seconds: busy readers share this long for each bundle. It is checked between
             records, so a reader that blocks overruns it.
         finalize_deadline: a mark that the runner has not committed within this long is not
             finalized.
+        max_num_records: stop after this many records. The output is then bounded, and one worker
+            reads all splits.
+        max_read_time: stop after this long. The output is then bounded.
+        batches: emit lists of records, each at the earliest event time in it.
+        dedup_horizon: how long a record id is remembered, for a source that requires deduping.
+        retry: how long to retry a reader that raises `ConnectionError` or `TimeoutError`.
     """
 
     def __init__(
@@ -75,44 +176,36 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
         max_read_time_seconds: DurationLike = 0.5,
         *,
         finalize_deadline: DurationLike = 600.0,
+        max_num_records: int | None = None,
+        max_read_time: DurationLike | None = None,
+        batches: bool = False,
+        dedup_horizon: DurationLike = 600.0,
+        retry: DurationLike = RETRY_SECONDS,
     ) -> None:
         super().__init__()
-        if not isinstance(source, AnySource):
-            raise TypeError(
-                f"source must be an UnboundedSource, Wellhead's or Beam's, not {source!r}"
-            )
-        self._settings = ReadSettings(
-            poll_interval=duration_micros(poll_interval, "poll_interval"),
-            max_records=_arguments.count(max_records_per_bundle, "max_records_per_bundle"),
-            max_time=duration_micros(
-                max_read_time_seconds, "max_read_time_seconds", positive=True, endless=True
-            ),
-            finalize_deadline=duration_micros(
-                finalize_deadline, "finalize_deadline", positive=True, endless=True
-            ),
-        )
-        if callable(validate := getattr(source, "validate", None)):
-            validate()
-        mark_coder(source)
-        self._output_coder = _arguments.coder(
-            source.default_output_coder(), _arguments.result_of(source, "default_output_coder")
-        )
+        check_source(source, "source")
+        name = _arguments.result_of(source, "default_output_coder")
         self._source = source
+        self._read_all = ReadAllFromUnboundedSources(
+            poll_interval,
+            max_records_per_bundle,
+            max_read_time_seconds,
+            output_coder=_arguments.coder(source.default_output_coder(), name),
+            dedup=requires_deduping(source),
+            finalize_deadline=finalize_deadline,
+            max_num_records=max_num_records,
+            max_read_time=max_read_time,
+            batches=batches,
+            dedup_horizon=dedup_horizon,
+            retry=retry,
+        )
 
     def expand(self, input_or_inputs: Any) -> PCollection[Any]:
         if not isinstance(input_or_inputs, PBegin):
-            raise TypeError("Apply ReadFromUnboundedSource to a pipeline, not to a PCollection")
-        pipeline = input_or_inputs.pipeline
-        splits = (
-            input_or_inputs
-            | beam.Impulse()
-            | "Split" >> beam.ParDo(_SplitSource(_pickled(self._source), pipeline.options))
-        )
-        # The last acknowledgements need up to three checkpoints, and the rest is slack.
-        checkpoint_millis = flink_number(pipeline.options, "checkpointing_interval")
-        settings = dataclasses.replace(self._settings, linger=(4 * checkpoint_millis + 5000) * 1000)
-        dofn = ReadDoFn(pipeline, type(self._source).__qualname__, settings)
-        coder = self._output_coder
-        # A type for which Beam would pick another coder says nothing true of later steps.
-        hint = hint_for(coder) if coder_for(hint_for(coder)) == coder else beam.typehints.Any
-        return expand_chunks(dofn.apply_to(splits, "Read"), coder, hint)
+            raise TypeError(
+                "Apply ReadFromUnboundedSource to a pipeline. For a PCollection of sources, use "
+                "ReadAllFromUnboundedSources."
+            )
+        impulse = input_or_inputs | beam.Impulse()
+        name = type(self._source).__qualname__
+        return self._read_all._read(impulse, name, _pickled([self._source]))

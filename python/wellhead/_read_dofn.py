@@ -9,7 +9,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam import coders
 
-from wellhead import _beam, _native
+from wellhead import _beam, _metrics, _native
 from wellhead._chunks import in_windows_of
 from wellhead._log import warn_throttled
 from wellhead._source_adapter import SourceAdapter
@@ -19,7 +19,7 @@ from wellhead._submission import Needs
 atexit.register(_native.close_parked_readers)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ReadSettings:
     """Times are microseconds."""
 
@@ -27,8 +27,16 @@ class ReadSettings:
     max_records: int
     max_time: int
     finalize_deadline: int
+    max_num_records: int | None
+    max_read_time: int | None
+    retry: int
+    with_ids: bool
     # How long a split that has ended waits on Flink for its acknowledgements to become safe.
     linger: int = 0
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.max_num_records is not None or self.max_read_time is not None
 
 
 class ReadRestrictionCoder(coders.Coder):
@@ -39,25 +47,51 @@ class ReadRestrictionCoder(coders.Coder):
         return _native.ReadRestriction.decode(encoded)
 
 
+def _size(restriction: _native.ReadRestriction) -> int:
+    return 1 if restriction.backlog is None else restriction.backlog
+
+
 class ReadDoFn(SplittableDoFn):
     _unpickled = (*SplittableDoFn._unpickled, "_readers", "_turn")
     _readers: _native.Readers
     _turn: _native.ReadTurn | None = None
+    # Finalization runs outside any bundle, where Beam counts nothing. The next bundle reports it.
+    _failed_acks = 0
 
     def __init__(self, pipeline: beam.Pipeline, name: str, settings: ReadSettings) -> None:
-        needs = Needs(endless=True, interval=settings.poll_interval, may_acknowledge=True)
+        needs = Needs(
+            endless=not settings.is_bounded, interval=settings.poll_interval, may_acknowledge=True
+        )
         super().__init__(pipeline, ReadRestrictionCoder(), needs)
         self._options = pipeline.options
         self._name = name
         self._settings = settings
 
     def initial_restriction(self, element: Element) -> _native.ReadRestriction:
-        restriction = _native.ReadRestriction.initial()
+        bounds = self._settings.max_num_records, self._settings.max_read_time
+        restriction = _native.ReadRestriction.initial(*bounds)
         self.announce(restriction.resume)
         return restriction
 
     def create_tracker(self, restriction: _native.ReadRestriction) -> Tracker:
-        return Tracker(_native.ReadTracker(restriction))
+        return Tracker(_native.ReadTracker(restriction), _size(restriction))
+
+    def restriction_size(self, element: Element, restriction: Any) -> int:
+        return _size(restriction)
+
+    def truncate(self, element: Element, restriction: _native.ReadRestriction) -> Any:
+        return restriction.drained()
+
+    def display_data(self) -> dict[str, Any]:
+        settings = self._settings
+        shown = {
+            "source": self._name,
+            "poll_interval_seconds": settings.poll_interval / 1e6,
+            "max_num_records": settings.max_num_records,
+            "max_read_time_seconds": settings.max_read_time and settings.max_read_time / 1e6,
+            "retry_seconds": settings.retry / 1e6,
+        }
+        return super().display_data() | {k: v for k, v in shown.items() if v is not None}
 
     def start_bundle(self) -> None:
         super().start_bundle()
@@ -65,6 +99,8 @@ class ReadDoFn(SplittableDoFn):
             self.stage()
             self._readers = _native.Readers(self._transform, self._runner, self._settings)
         self._readers.start_bundle()
+        _metrics.FAILED_ACKS.inc(self._failed_acks)
+        self._failed_acks = 0
 
     @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
     def process(
@@ -85,15 +121,23 @@ class ReadDoFn(SplittableDoFn):
             try:
                 while turn.has_budget() and tracker.try_claim(None):
                     if chunk := turn.read():
-                        yield in_windows_of(element, *chunk)
-                residual, commit = turn.finish()
+                        earliest, records = chunk
+                        _metrics.RECORDS.inc(len(records[0]))
+                        yield in_windows_of(element, earliest, records)
+                residual, commit, error = turn.finish()
             finally:
                 turn.close()
             if commit is not None:
                 finalizer.register(functools.partial(self._acknowledge, commit))
+            self._report(residual, error)
             self.announce(residual.resume)
+        waiting = False
+        if residual.resume is not None:
+            waiting, commit = self._readers.tend(split, residual.resume)
+            if commit is not None:
+                finalizer.register(functools.partial(self._acknowledge, commit))
         tracker.try_claim(residual)
-        self.hand_back(tracker, estimator, resume, residual.resume)
+        self.hand_back(tracker, estimator, resume, residual.resume, soon=waiting)
 
     def finish_bundle(self) -> None:
         self._readers.finish_bundle()
@@ -107,11 +151,22 @@ class ReadDoFn(SplittableDoFn):
             self._readers.close()
         super().teardown()
 
-    def _load(self, pickled: bytes) -> SourceAdapter:
-        return SourceAdapter(_beam.loads(pickled), self._options)
+    def _load(self, pickled: bytes) -> list[SourceAdapter]:
+        with_ids = self._settings.with_ids
+        return [SourceAdapter(source, self._options, with_ids) for source in _beam.loads(pickled)]
+
+    def _report(self, residual: _native.ReadRestriction, error: BaseException | None) -> None:
+        _metrics.note_watermark(residual.resume)
+        if residual.resume is not None and residual.backlog is not None:
+            _metrics.BACKLOG.update(residual.backlog)
+        if error is not None:
+            _metrics.RETRIES.inc()
+            message = f"Reading {self._name} failed, and will resume from its last mark: {error!r}"
+            warn_throttled(("retry", self._transform), message)
 
     def _acknowledge(self, commit: _native.Commit) -> None:
         failures, expired = commit.run()
+        self._failed_acks += len(failures) + expired
         consequence = "Its records may be delivered again."
         for error in failures:
             message = f"finalize_checkpoint() failed for a mark of {self._name}. {consequence}"

@@ -48,6 +48,14 @@ def flink_number(options: PipelineOptions, name: str) -> int:
     return int(value) if value.isdecimal() else 0
 
 
+def is_flink(pipeline_runner: object, options: PipelineOptions) -> bool:
+    """Before the job runs, only its options show that a PortableRunner leads to Flink."""
+    runner = runner_of(pipeline_runner)
+    if runner is Runner.UNKNOWN:
+        return flink_number(options, "checkpointing_interval") > 0
+    return runner is Runner.FLINK
+
+
 def ask_prism_to_finalize(finalizer: Any) -> None:
     """Prism finalizes each bundle of a stage that holds any part of a finalizing DoFn, such as its
     initial restrictions. Beam logs an error for a bundle that did not ask for that."""

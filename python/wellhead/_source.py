@@ -28,6 +28,10 @@ class UnboundedReader:
 
     `start` is called once, and then `advance`. When either returns `True`, `get_current` and
     `get_current_timestamp` describe the record.
+
+    Instead of those four, a reader may define `read_batch(max_records)`. It returns a list of at
+    most that many `(record, timestamp)`, which is empty when there are none now. For a source that
+    `requires_deduping` they are `(record, timestamp, id)`.
     """
 
     def start(self) -> bool:
@@ -56,6 +60,14 @@ class UnboundedReader:
     def get_checkpoint_mark(self) -> CheckpointMark | None:
         """The position after the current record, also before there has been one."""
         raise not_implemented(self, "get_checkpoint_mark")
+
+    def get_current_record_id(self) -> bytes | str:
+        """The id of the current record, if the source `requires_deduping`."""
+        raise not_implemented(self, "get_current_record_id")
+
+    def get_split_backlog_bytes(self) -> int | None:
+        """About how many bytes are left to read, or `None` if that is unknown."""
+        return None
 
     def close(self) -> None:
         """Releases what the reader holds."""
@@ -92,6 +104,10 @@ class UnboundedSource(beam.PTransform[Any, Any]):
     def default_output_coder(self) -> coders.Coder:
         """The coder of this source's records."""
         return registry.get_coder(object)
+
+    def requires_deduping(self) -> bool:
+        """Whether records may be delivered again, and are to be dropped by their ids."""
+        return False
 
     def is_bounded(self) -> bool:
         return False

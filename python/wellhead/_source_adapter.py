@@ -1,5 +1,6 @@
 """Presents a user's source and reader to Rust, and checks what they return."""
 
+import reprlib
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
@@ -15,15 +16,14 @@ from wellhead._time import timestamp_micros, watermark_micros
 
 AnySource: TypeAlias = UnboundedSource | beams.UnboundedSource
 
-_READER_METHODS = (
-    "start",
-    "advance",
-    "get_current",
-    "get_current_timestamp",
-    "get_watermark",
-    "get_checkpoint_mark",
-)
+_CHECKPOINTING = ("get_watermark", "get_checkpoint_mark")
+_STEPPING = ("start", "advance", "get_current", "get_current_timestamp")
 _NO_HOOK = (None, CheckpointMark.finalize_checkpoint, beams.CheckpointMark.finalize_checkpoint)
+
+
+def _reads_batches(reader: object) -> bool:
+    # To Beam's base class the name means nothing, so there it may be any helper.
+    return hasattr(reader, "read_batch") and not isinstance(reader, beams.UnboundedReader)
 
 
 def mark_coder(source: AnySource) -> coders.Coder:
@@ -31,9 +31,25 @@ def mark_coder(source: AnySource) -> coders.Coder:
     return _arguments.coder(source.get_checkpoint_mark_coder(), result_of(source, method))
 
 
+def check_source(source: Any, name: str) -> None:
+    if not isinstance(source, AnySource):
+        raise TypeError(f"{name} must be an UnboundedSource, Wellhead's or Beam's, not {source!r}")
+    if callable(validate := getattr(source, "validate", None)):
+        validate()
+    mark_coder(source)
+
+
+def requires_deduping(source: AnySource) -> bool:
+    answer = getattr(source, "requires_deduping", False)
+    answer = answer() if callable(answer) else answer
+    return _arguments.flag(answer, result_of(source, "requires_deduping"))
+
+
 class ReaderAdapter:
-    def __init__(self, reader: Any, coder: coders.Coder) -> None:
+    def __init__(self, reader: Any, coder: coders.Coder, with_ids: bool) -> None:
         self.reader = reader
+        self.in_batches = _reads_batches(reader)
+        self.with_ids = with_ids
         self._coder = coder
 
     def has_record(self, method: str, answer: object) -> bool:
@@ -57,7 +73,42 @@ class ReaderAdapter:
         warn_throttled(("reuse", type(self.reader)), message)
 
     def event_time(self, time: object) -> int:
-        return timestamp_micros(time, result_of(self.reader, "get_current_timestamp"))
+        method = "read_batch" if self.in_batches else "get_current_timestamp"
+        return timestamp_micros(time, f"the timestamp in {result_of(self.reader, method)}")
+
+    def with_id(self, record: object) -> tuple[bytes, object]:
+        return self._id(self.reader.get_current_record_id(), "get_current_record_id"), record
+
+    def _id(self, key: object, method: str) -> bytes:
+        # All records with an empty id would count as one.
+        if not isinstance(key, str | bytes) or not key:
+            name = result_of(self.reader, method)
+            raise TypeError(f"The id in {name} must be a str or bytes, and not empty: {key!r}")
+        return key.encode(errors="surrogatepass") if isinstance(key, str) else key
+
+    def read_batch(self, most: int) -> list[tuple[object, object]]:
+        records = self.reader.read_batch(most)
+        fields = ("record", "timestamp", "id")[: 2 + self.with_ids]
+        if not (
+            isinstance(records, list)
+            and len(records) <= most
+            and all(isinstance(record, tuple) and len(record) == len(fields) for record in records)
+        ):
+            raise TypeError(
+                f"{result_of(self.reader, 'read_batch')} must be a list of at most {most} "
+                f"({', '.join(fields)}), not {reprlib.repr(records)}"
+            )
+        if self.with_ids:
+            return [((self._id(key, "read_batch"), value), time) for value, time, key in records]
+        return records
+
+    def backlog(self) -> int | None:
+        method = "get_split_backlog_bytes"
+        backlog = getattr(self.reader, method, lambda: None)()
+        # Java says -1 for "unknown".
+        if backlog is None or backlog == -1:
+            return None
+        return _arguments.count(backlog, result_of(self.reader, method), least=0)
 
     def watermark(self) -> int:
         name = result_of(self.reader, "get_watermark")
@@ -68,6 +119,10 @@ class ReaderAdapter:
         mark = self.reader.get_checkpoint_mark()
         if mark is None:
             return None, None
+        hook = getattr(mark, "finalize_checkpoint", None)
+        return self.encode(mark), None if getattr(hook, "__func__", hook) in _NO_HOOK else hook
+
+    def encode(self, mark: object) -> bytes:
         try:
             encoded = self._coder.encode(mark)
             if not isinstance(encoded, bytes):
@@ -77,8 +132,7 @@ class ReaderAdapter:
                 f"{result_of(self.reader, 'get_checkpoint_mark')} cannot be encoded with "
                 f"{self._coder}, the source's get_checkpoint_mark_coder(): {error}"
             ) from error
-        hook = getattr(mark, "finalize_checkpoint", None)
-        return encoded, None if getattr(hook, "__func__", hook) in _NO_HOOK else hook
+        return encoded
 
     def close(self) -> None:
         try:
@@ -90,7 +144,10 @@ class ReaderAdapter:
 
 
 class SourceAdapter:
-    def __init__(self, source: AnySource, options: PipelineOptions) -> None:
+    reader_adapter = ReaderAdapter
+
+    def __init__(self, source: AnySource, options: PipelineOptions, with_ids: bool) -> None:
+        self._with_ids = with_ids
         self.source = source
         self._options = options
 
@@ -106,16 +163,17 @@ class SourceAdapter:
         for split in splits:
             if not isinstance(split, AnySource):
                 raise TypeError(f"{name} must hold only UnboundedSource, not {split!r}")
-        return [SourceAdapter(split, self._options) for split in splits]
+        return [type(self)(split, self._options, self._with_ids) for split in splits]
 
     def open(self, encoded_mark: bytes | None) -> ReaderAdapter:
         coder = mark_coder(self.source)
         mark = None if encoded_mark is None else self._decode(coder, encoded_mark)
         reader = self.source.create_reader(self._options, mark)
-        if isinstance(reader, type) or not all(hasattr(reader, name) for name in _READER_METHODS):
+        needed = _CHECKPOINTING + _STEPPING * (not _reads_batches(reader))
+        if isinstance(reader, type) or not all(hasattr(reader, name) for name in needed):
             name = result_of(self.source, "create_reader")
             raise TypeError(f"{name} must be an UnboundedReader, not {reader!r}")
-        return ReaderAdapter(reader, coder)
+        return self.reader_adapter(reader, coder, self._with_ids)
 
     def _decode(self, coder: coders.Coder, encoded: bytes) -> Any:
         try:

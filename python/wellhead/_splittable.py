@@ -48,7 +48,8 @@ class _ElementCoder(coders.Coder):
 class Tracker(iobase.RestrictionTracker):
     """Beam's interface to a Rust tracker."""
 
-    def __init__(self, tracker: _native.ReadTracker | _native.WatchTracker) -> None:
+    def __init__(self, tracker: _native.ReadTracker | _native.WatchTracker, size: int = 1) -> None:
+        self._size = size
         self._tracker = tracker
 
     def current_restriction(self) -> Any:
@@ -65,7 +66,7 @@ class Tracker(iobase.RestrictionTracker):
 
     def current_progress(self) -> iobase.RestrictionProgress:
         done = float(self._tracker.is_done())
-        return iobase.RestrictionProgress(completed=done, remaining=1 - done)
+        return iobase.RestrictionProgress(completed=done, remaining=(1 - done) * max(1, self._size))
 
     def is_bounded(self) -> bool:
         return self._tracker.is_bounded()
@@ -120,11 +121,11 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
         self._needs = needs
         self._warned: set[str] = set()
 
-    def apply_to(self, elements: PCollection[Any], label: str) -> PCollection[Any]:
+    def apply_to(self, elements: PCollection[Any], label: str, **sides: Any) -> PCollection[Any]:
         """Gives the chunks that come of `elements`."""
         coder = _ElementCoder(self._coder)
         with_coder(elements, coder, coder.to_type_hint())
-        chunks: PCollection[Any] = elements | label >> beam.ParDo(self)
+        chunks: PCollection[Any] = elements | label >> beam.ParDo(self, **sides)
         return chunks
 
     def __getstate__(self) -> dict[str, Any]:
@@ -187,13 +188,21 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
         return True
 
     def hand_back(
-        self, tracker: Any, estimator: Any, resume: _native.Resume, residual: _native.Resume | None
+        self,
+        tracker: Any,
+        estimator: Any,
+        resume: _native.Resume,
+        residual: _native.Resume | None,
+        soon: bool = False,
     ) -> None:
-        """Ends a turn on `resume`, whose checkpoint is claimed and whose outputs are emitted."""
+        """Ends a turn on `resume`, whose checkpoint is claimed and whose outputs are emitted.
+
+        `soon` asks for another turn within a second, whether or not any work will be due.
+        """
         if residual is not None:
             watermark, delay = self.stage().defer(resume, residual)
             estimator.set_micros(watermark)
-            tracker.defer_remainder(Duration(micros=delay))
+            tracker.defer_remainder(Duration(micros=min(delay, 1_000_000) if soon else delay))
 
     def start_bundle(self) -> None:
         if self._interruption is not None:

@@ -11,7 +11,7 @@ from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
 from apache_beam.runners.common import DoFnSignature
 
 from wellhead._beam import Submission, unwrapped
-from wellhead._runners import FlinkBundleOptions, Runner, flink_number, runner_of
+from wellhead._runners import FlinkBundleOptions, Runner, flink_number, is_flink, runner_of
 
 
 class Graph(PipelineVisitor):
@@ -99,8 +99,13 @@ def review(submission: Submission, dofn: beam.DoFn, needs: Needs) -> list[str]:
         return list(_review_for_fn_api(submission.options, graph, step, needs))
     if runner in (Runner.FLINK, Runner.UNKNOWN):
         _finish_bundles_before_checkpoints(submission.options, step.full_label)
-    checkpointed = flink_number(submission.options, "checkpointing_interval")
-    if runner is Runner.FLINK or (runner is Runner.UNKNOWN and checkpointed):
+        overlapping = flink_number(submission.options, "num_concurrent_checkpoints") > 1
+        if needs.may_acknowledge and overlapping:
+            raise ValueError(
+                f"{step.full_label} cannot tell when an acknowledgement is safe while Flink's "
+                "checkpoints overlap. Set --num_concurrent_checkpoints=1."
+            )
+    if is_flink(submission.runner, submission.options):
         return list(_review_for_flink(submission.options, step.full_label, needs))
     return []
 
@@ -121,8 +126,8 @@ def _review_for_fn_api(
         yield (
             f"{step.full_label} has no stop condition, and FnApiRunner runs nothing behind a "
             f"shuffle until the source ends. {stalled.full_label} gets no data before then. Give "
-            "the source a stop condition, pass --runner=PrismRunner, or do without the shuffle "
-            "(beam.Create has one, unless reshuffle=False)."
+            "the source a max_read_time or a termination, pass --runner=PrismRunner, or do without "
+            "the shuffle (beam.Create has one, unless reshuffle=False)."
         )
 
 
@@ -138,11 +143,6 @@ def _finish_bundles_before_checkpoints(options: PipelineOptions, label: str) -> 
 
 
 def _review_for_flink(options: PipelineOptions, label: str, needs: Needs) -> Iterator[str]:
-    if needs.may_acknowledge and flink_number(options, "num_concurrent_checkpoints") > 1:
-        raise ValueError(
-            f"{label} cannot tell when an acknowledgement is safe while Flink's checkpoints "
-            "overlap. Set --num_concurrent_checkpoints=1."
-        )
     if not flink_number(options, "checkpointing_interval"):
         yield (
             f"{label} runs on Flink without --checkpointing_interval. Unless the cluster turns "

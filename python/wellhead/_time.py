@@ -10,6 +10,9 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP, Duration, 
 DurationLike: TypeAlias = float | datetime.timedelta | Duration
 TimestampLike: TypeAlias = float | datetime.datetime | Timestamp
 
+# How long transient errors are retried by default.
+RETRY_SECONDS = 300.0
+
 MIN_MICROS: int = MIN_TIMESTAMP.micros
 MAX_MICROS: int = MAX_TIMESTAMP.micros
 

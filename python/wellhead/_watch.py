@@ -2,20 +2,27 @@
 
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 import apache_beam as beam
 from apache_beam import coders
 from apache_beam.io import watch as beams
-from apache_beam.pvalue import PCollection
+from apache_beam.pvalue import AsSideInput, PCollection
 
 from wellhead import _arguments, _keys, _native
 from wellhead._hints import coder_for, hint_for, return_hint
-from wellhead._poll import PollAdapter, PollFn, PollResult
+from wellhead._poll import NO_CURSOR, PollAdapter, PollFn, PollResult, encode_cursor
 from wellhead._termination import AnyCondition, never, plan_of
-from wellhead._time import DurationLike, duration_micros, timestamp_micros
-from wellhead._watch_dofn import Polling, WatchSettings, watch
+from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros, timestamp_micros
+from wellhead._watch_dofn import Polling, watch
+from wellhead._watch_settings import (
+    MAX_STATE_BYTES,
+    Retention,
+    WatchSettings,
+    limits,
+    retention_of,
+)
 
 
 def _output_coder(poll_fn: object) -> coders.Coder:
@@ -29,9 +36,21 @@ def _output_coder(poll_fn: object) -> coders.Coder:
 
 
 def _python_poll(
-    poll_fn: Callable[..., Any], key_fn: Callable[[Any], Any] | None, key_coder: coders.Coder
+    adapter: PollAdapter, key_fn: Callable[[Any], Any] | None, key_coder: coders.Coder
 ) -> _native.PythonPoll:
-    return _native.PythonPoll(PollAdapter(poll_fn), key_fn, _keys.key_encoder(key_coder))
+    return _native.PythonPoll(adapter, key_fn, _keys.key_encoder(key_coder))
+
+
+def _side_inputs(given: object) -> dict[str, AsSideInput]:
+    sides = {} if given is None else given
+    if not isinstance(sides, Mapping) or not all(
+        isinstance(name, str) and isinstance(side, AsSideInput) for name, side in sides.items()
+    ):
+        raise TypeError(
+            "side_inputs must map names to side inputs, such as "
+            f"{{'token': beam.pvalue.AsSingleton(tokens)}}, not {given!r}"
+        )
+    return dict(sides)
 
 
 def _read_clock(now_fn: Callable[[], float]) -> int:
@@ -58,6 +77,15 @@ class Watch(beam.PTransform[Any, Any]):
         now_fn: the clock that `termination` sees, in seconds. For tests.
         hash: `"sha256"` for keys that strangers choose, who could otherwise hide an output behind
             another one with the same hash.
+        cursor: the first cursor of each input. `poll_fn` then takes `(input, cursor)`, and moves it
+            with `PollResult.with_cursor`.
+        side_inputs: Beam side inputs by name, which `poll_fn` gets as keyword arguments.
+        retention: which keys are remembered: `"all"`, `"recent"` (the same as `timestamp_cursor`)
+            or `"listed"` (those of the latest poll).
+        max_outputs_per_round: emit no more than this in each interval, oldest first. The rest are
+            stored, and polling pauses until they are out.
+        max_state_bytes: fail when what is kept for one input would be larger.
+        retry: how long to retry polls that raise `ConnectionError` or `TimeoutError`.
     """
 
     def __init__(
@@ -73,16 +101,23 @@ class Watch(beam.PTransform[Any, Any]):
         now_fn: Callable[[], float] | None = None,
         *,
         hash: Literal["murmur3", "sha256"] = "murmur3",
+        cursor: Any = NO_CURSOR,
+        side_inputs: Mapping[str, AsSideInput] | None = None,
+        retention: Retention | None = None,
+        max_outputs_per_round: int | None = None,
+        max_state_bytes: int | None = MAX_STATE_BYTES,
+        retry: DurationLike = RETRY_SECONDS,
     ) -> None:
         super().__init__()
         if isinstance(poll_fn, type):
             raise TypeError(f"poll_fn must be a function or an instance, not the class {poll_fn!r}")
         self._poll_fn = _arguments.function(poll_fn, "poll_fn")
-        _arguments.check_takes(poll_fn, "poll_fn", "the input")
+        self._cursor = encode_cursor(cursor)
+        self._side_inputs = _side_inputs(side_inputs)
+        takes = ["the input"] + ["the cursor"] * (self._cursor is not None)
+        _arguments.check_takes(poll_fn, "poll_fn", takes, list(self._side_inputs))
         if poll_interval is None:
             raise ValueError("Watch needs a poll_interval: seconds, a timedelta or a Beam Duration")
-        lateness = duration_micros(allowed_lateness, "allowed_lateness")
-        cursor = _arguments.flag(timestamp_cursor, "timestamp_cursor")
         for name, function in (("output_key_fn", output_key_fn), ("now_fn", now_fn)):
             if function is not None:
                 _arguments.function(function, name)
@@ -92,7 +127,8 @@ class Watch(beam.PTransform[Any, Any]):
         self._settings = WatchSettings(
             interval=duration_micros(poll_interval, "poll_interval"),
             termination=plan_of(never() if termination is None else termination, "termination"),
-            cursor_lateness=lateness if cursor else None,
+            retention=retention_of(retention, timestamp_cursor),
+            **limits(allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
             hash=_arguments.choice(hash, "hash", ("murmur3", "sha256")),
             clock=None if now_fn is None else functools.partial(_read_clock, now_fn),
         )
@@ -107,13 +143,17 @@ class Watch(beam.PTransform[Any, Any]):
         if not isinstance(input_or_inputs, PCollection):
             raise TypeError("Apply Watch to a PCollection of inputs, such as beam.Create([...])")
         input_hint = input_or_inputs.element_type or beam.typehints.Any
-        # Made here, where Beam's compatibility options are in force.
-        key_coder = _keys.deterministic(self._key_coder)
         polling = Polling(
-            make_poll=functools.partial(_python_poll, self._poll_fn, self._key_fn, key_coder),
+            make_poll=self._poll_maker(),
             input_coder=coder_for(input_hint),
             output_coder=self._output_coder,
             paired=True,
         )
         hint = beam.typehints.Tuple[input_hint, hint_for(self._output_coder)]
-        return watch(input_or_inputs, polling, self._settings, hint)
+        return watch(input_or_inputs, polling, self._settings, hint, self._side_inputs)
+
+    def _poll_maker(self) -> Callable[[], _native.PythonPoll]:
+        # Not made in the constructor, where Beam's compatibility options are not yet in force.
+        key_coder = _keys.deterministic(self._key_coder)
+        adapter = PollAdapter(self._poll_fn, self._cursor)
+        return functools.partial(_python_poll, adapter, self._key_fn, key_coder)

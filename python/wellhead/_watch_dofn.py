@@ -1,6 +1,7 @@
 """The splittable DoFn that polls one input."""
 
-from collections.abc import Callable, Iterator
+import pickle
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,25 +11,14 @@ from apache_beam.pvalue import PCollection
 
 from wellhead import _native
 from wellhead._chunks import expand_chunks, in_windows_of
-from wellhead._log import warn_throttled
-from wellhead._runners import ask_prism_to_finalize
+from wellhead._runners import ask_prism_to_finalize, is_flink
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
 from wellhead._submission import Needs
-from wellhead._termination import Plan
+from wellhead._watch_report import report
+from wellhead._watch_settings import WatchSettings
 
-
-@dataclass(frozen=True, kw_only=True)
-class WatchSettings:
-    """Times are microseconds."""
-
-    interval: int
-    termination: Plan
-    start: int | None = None
-    dedup: bool = True
-    # The allowed lateness of the timestamp cursor, or `None` to keep every key.
-    cursor_lateness: int | None = None
-    hash: str = "murmur3"
-    clock: Callable[[], int] | None = None
+# Keeps the names of side inputs apart from those of the parameters of `process`.
+_SIDE = "side_"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,14 +38,14 @@ class WatchRestrictionCoder(coders.Coder):
         self._output_coder = output_coder
 
     def encode(self, value: _native.WatchRestriction) -> bytes:
-        return value.encode(self._output_coder.encode)
+        return value.encode(self._output_coder)
 
     def decode(self, encoded: bytes) -> _native.WatchRestriction:
-        return _native.WatchRestriction.decode(encoded, self._output_coder.decode)
+        return _native.WatchRestriction.decode(encoded, self._output_coder)
 
     def estimate_size(self, value: _native.WatchRestriction) -> int:
         # Beam would encode all the seen keys once more, only to count the bytes.
-        return 64 + 16 * value.seen_keys
+        return value.size
 
 
 class _EncodeInput(beam.DoFn):
@@ -69,33 +59,56 @@ class _EncodeInput(beam.DoFn):
         # Asking for the window makes Beam give each window an element of its own.
         window: Any = beam.DoFn.WindowParam,
         finalizer: Any = beam.DoFn.BundleFinalizerParam,
+        **sides: Any,
     ) -> Iterator[Element]:
         ask_prism_to_finalize(finalizer)
-        yield timestamp.micros, self._coder.encode(value)
+        encoded = self._coder.encode(value)
+        yield timestamp.micros, pickle.dumps((encoded, sides)) if sides else encoded
 
 
 class WatchDoFn(SplittableDoFn):
     _unpickled = (*SplittableDoFn._unpickled, "_watcher")
     _watcher: _native.Watcher | None = None
 
-    def __init__(self, pipeline: beam.Pipeline, polling: Polling, settings: WatchSettings) -> None:
+    def __init__(
+        self,
+        pipeline: beam.Pipeline,
+        polling: Polling,
+        settings: WatchSettings,
+        carries_sides: bool,
+    ) -> None:
         endless = _native.Termination(settings.termination).is_never()
         needs = Needs(endless=endless, interval=settings.interval)
         super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs)
         self._polling = polling
         self._settings = settings
+        self._carries_sides = carries_sides
+
+    def display_data(self) -> dict[str, Any]:
+        settings = self._settings
+        return super().display_data() | {
+            "poll_interval_seconds": settings.interval / 1e6,
+            "retention": settings.retention or "none",
+            "termination": settings.termination[0],
+            "retry_seconds": settings.retry / 1e6,
+        }
 
     def watcher(self) -> _native.Watcher:
         # Not made in `setup`, which Beam skips for the copy that makes initial restrictions.
         if self._watcher is None:
-            self._watcher = _native.Watcher(self._polling.make_poll(), self._settings)
+            self._watcher = _native.Watcher(
+                self._polling.make_poll(), self._polling.output_coder, self._settings
+            )
         return self._watcher
 
     def initial_restriction(self, element: Element) -> _native.WatchRestriction:
-        micros, encoded = element
-        restriction = self.watcher().initial(self._polling.input_coder.decode(encoded), micros)
+        value, _ = self._unpack(element, {})
+        restriction = self.watcher().initial(value, element[0])
         self.announce(restriction.resume)
         return restriction
+
+    def truncate(self, element: Element, restriction: _native.WatchRestriction) -> Any:
+        return restriction.drained(self._polling.output_coder)
 
     def create_tracker(self, restriction: _native.WatchRestriction) -> Tracker:
         return Tracker(_native.WatchTracker(restriction))
@@ -108,18 +121,21 @@ class WatchDoFn(SplittableDoFn):
         finalizer: Any = beam.DoFn.BundleFinalizerParam,
         tracker: Any = beam.DoFn.RestrictionParam(),
         estimator: Any = beam.DoFn.WatermarkEstimatorParam(WATERMARKS),
+        **sides: Any,
     ) -> Iterator[Any]:
         self._finalizer = finalizer
         if not tracker.try_claim(None):
             return
         restriction = self.watcher().rescheduled(tracker.current_restriction())
         resume = restriction.resume
-        decode: Callable[[bytes], object] = self._polling.input_coder.decode
         if resume is None:
-            yield from self._emit(restriction.without_polling(), decode(timed_input[1]), element)
+            value, _ = self._unpack(timed_input, sides)
+            yield from self._emit(restriction.without_polling(), value, element)
         elif self.admit(resume):
-            value = decode(timed_input[1])
-            polled = self.watcher().poll(value, restriction)
+            value, side_inputs = self._unpack(timed_input, sides)
+            window_end = element.windows[0].max_timestamp().micros if sides else None
+            polled = self.watcher().round(value, side_inputs, restriction, window_end)
+            report(polled, value, self._transform)
             self.announce(polled.resume)
             tracker.try_claim(polled)
             yield from self._emit(polled, value, element)
@@ -128,24 +144,34 @@ class WatchDoFn(SplittableDoFn):
             tracker.try_claim(restriction.without_polling())
             self.hand_back(tracker, estimator, resume, resume)
 
+    def _unpack(self, element: Element, sides: dict[str, Any]) -> tuple[object, dict[str, Any]]:
+        """The input, and the side inputs by their own names."""
+        encoded = element[1]
+        if self._carries_sides:
+            encoded, sides = pickle.loads(encoded)
+        named = {name.removeprefix(_SIDE): side for name, side in sides.items()}
+        return self._polling.input_coder.decode(encoded), named
+
     def _emit(self, polled: _native.Round, value: object, element: Any) -> Iterator[Any]:
-        if polled.late:
-            message = (
-                f"Watch emitted {polled.late} output(s) of {value!r} behind its watermark, and "
-                "windows may drop them as late. If outputs come out of order, hold the watermark "
-                "back with PollResult.with_watermark."
-            )
-            warn_throttled(("late", self._transform), message)
         for chunk in polled.chunks(value, self._polling.paired):
             yield in_windows_of(element, *chunk)
 
 
 def watch(
-    inputs: PCollection[Any], polling: Polling, settings: WatchSettings, hint: Any
+    inputs: PCollection[Any],
+    polling: Polling,
+    settings: WatchSettings,
+    hint: Any,
+    side_inputs: Mapping[str, Any] | None = None,
 ) -> PCollection[Any]:
     """Polls each of `inputs`, and gives elements of the type `hint`."""
-    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder))
-    chunks = WatchDoFn(inputs.pipeline, polling, settings).apply_to(elements, "Poll")
+    pipeline = inputs.pipeline
+    sides = {_SIDE + name: side for name, side in (side_inputs or {}).items()}
+    # Flink crashes on a splittable DoFn with side inputs. There they are read once for each input,
+    # and travel in its element.
+    early, live = (sides, {}) if is_flink(pipeline.runner, pipeline.options) else ({}, sides)
+    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder), **early)
+    chunks = WatchDoFn(pipeline, polling, settings, bool(early)).apply_to(elements, "Poll", **live)
     coder = polling.output_coder
     if polling.paired:
         coder = coders.TupleCoder([polling.input_coder, coder])

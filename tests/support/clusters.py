@@ -17,14 +17,18 @@ from support.servers import WorkerPool, free_port, server, wait_for
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
+def leave_out(suite, reason):
+    """Skips the test, except in CI."""
+    end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+    end(f"The {suite} suite is left out: {reason}")
+
+
 def installed(engine):
-    """The engine's path. Without the tools to get it the test is left out, except in CI."""
+    """The engine's path."""
     try:
         return engines.ENGINES[engine]()
     except engines.MissingToolError as error:
-        if os.environ.get("CI") == "true":
-            pytest.fail(str(error))
-        pytest.skip(f"The {engine} suite is left out: {error}")
+        leave_out(engine, error)
 
 
 def make_pipeline(options):
@@ -62,6 +66,7 @@ class Prism:
     def run(self, build, **options):
         with self.job(build, **options) as job:
             assert job.result.wait_until_finish() == "DONE"
+            return job.result
 
 
 class Job:
@@ -160,6 +165,7 @@ class Flink:
     def run(self, build, **options):
         with self.job(build, **{"shutdown_sources_after_idle_ms": 0, **options}) as job:
             assert job.result.wait_until_finish() == "DONE"
+            return job.result
 
 
 class FlinkJob(Job):

@@ -1,8 +1,10 @@
 """Runs small pipelines on FnApiRunner."""
 
+import collections
 import itertools
 
 import apache_beam as beam
+from apache_beam.metrics import MetricsFilter
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
@@ -29,3 +31,14 @@ def timed(build, runner=None, **options):
 
 def elements(build, runner=None, **options):
     return [element for element, _ in timed(build, runner, **options)]
+
+
+def metrics(result):
+    """Wellhead's counters by name, and the largest value of each of its distributions."""
+    found = result.metrics().query(MetricsFilter().with_namespace("wellhead"))
+    totals = collections.Counter()
+    for counter in found["counters"]:
+        totals[counter.key.metric.name] += counter.result or 0
+    for distribution in found["distributions"]:
+        totals[distribution.key.metric.name] = distribution.result and distribution.result.max
+    return totals

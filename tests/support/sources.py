@@ -34,6 +34,14 @@ class Block:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Fail:
+    """Raises `error` the first `times` that any reader gets here."""
+
+    error: type = ConnectionError
+    times: float = 1
+
+
 def records(values):
     return [Record(value) for value in values]
 
@@ -70,6 +78,11 @@ class ScriptReader:
             if isinstance(step, Idle) and time.time() < step.until:
                 self.note("idle")
                 return False
+            if isinstance(step, Fail):
+                here = [self.source.name, self.position]
+                if self.source.journal.values("fail").count(here) < step.times:
+                    self.source.journal.write("fail", here)
+                    raise step.error("on purpose")
             self.position += 1
             if isinstance(step, Record):
                 self.current = step
@@ -132,6 +145,34 @@ class Scripts:
 
 class Source(Scripts, wellhead.UnboundedSource):
     pass
+
+
+class IdReader(Reader):
+    """A record's id is its first letter."""
+
+    def get_current_record_id(self):
+        return self.current.value[0]
+
+
+@dataclass(frozen=True)
+class IdSource(Source):
+    reader_class: type = IdReader
+
+    def requires_deduping(self):
+        return True
+
+
+class BatchReader(wellhead.UnboundedReader):
+    def __init__(self, source, mark):
+        self.steps = Reader(source, mark)
+        self.get_watermark = self.steps.get_watermark
+        self.get_checkpoint_mark = self.steps.get_checkpoint_mark
+
+    def read_batch(self, max_records):
+        batch = []
+        while len(batch) < max_records and self.steps.advance():
+            batch.append((self.steps.get_current(), self.steps.get_current_timestamp()))
+        return batch
 
 
 @dataclass(frozen=True)

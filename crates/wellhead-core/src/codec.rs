@@ -21,6 +21,7 @@ const VERSION: u8 = 1;
 pub(crate) enum Kind {
     Read = b'R',
     Watch = b'W',
+    Ids = b'I',
 }
 
 /// The error for stored bytes that cannot be read.

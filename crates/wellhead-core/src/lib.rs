@@ -10,6 +10,8 @@ pub mod holds;
 pub mod pacing;
 pub mod read;
 mod resume;
+mod retry;
+mod seen;
 mod time;
 pub mod watch;
 

@@ -6,22 +6,26 @@ mod seeded;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use wellhead_core::read::{ReadRestriction, Reading};
+use wellhead_core::read::{Bounds, ReadRestriction};
 use wellhead_core::watch::*;
-use wellhead_core::{ErrorKind, Result, Resume, Ticket, Timestamp, Timestamped};
+use wellhead_core::{ErrorKind, Result, Ticket, Timestamp, Timestamped};
 
 const TIME: i64 = 1_700_000_000_123_457;
 
 fn read() -> ReadRestriction {
-    let time = Timestamp::from_micros(TIME);
-    ReadRestriction::Reading(Reading {
-        resume: Resume {
-            ticket: Ticket(9),
-            due: time,
-            watermark: time,
+    let until = Some(Timestamp::from_micros(TIME));
+    let mut restriction = ReadRestriction::initial(
+        Bounds {
+            records: Some(5),
+            until,
         },
-        mark: Some(b"mark".to_vec()),
-    })
+        Ticket(9),
+    );
+    if let ReadRestriction::Reading(reading) = &mut restriction {
+        reading.resume.watermark = Timestamp::from_micros(TIME);
+        reading.mark = Some(b"mark".to_vec());
+    }
+    restriction
 }
 
 fn watches() -> [WatchRestriction<Vec<u8>>; 2] {
@@ -30,14 +34,23 @@ fn watches() -> [WatchRestriction<Vec<u8>>; 2] {
     let spec = WatchSpec {
         termination: Termination::AfterIterations(5) | Termination::after_total_of(minute),
         dedup: Dedup::TimestampCursor { lateness: minute },
+        max_outputs: 1,
         ..WatchSpec::every(minute)
     };
     let now = timestamp.into();
     let from = spec.initial(&(), Timestamp::MIN, now, Ticket(1)).unwrap();
-    let mut round = spec.open_round(&from, timestamp).unwrap();
-    round.offer(b"a", timestamp, || ());
-    round.offer(b"b", timestamp, || ());
-    let polled = spec.close_round(round, Promise::Inferred, now, Ticket(2));
+    let polled = spec.round(
+        &from,
+        &RawBytes,
+        || Ok(now),
+        Ticket(2),
+        |round| {
+            round.offer(b"a", timestamp, Vec::new);
+            round.offer(b"b", timestamp, || b"held".to_vec());
+            round.set_cursor(b"page".to_vec());
+            Ok(Promise::Inferred)
+        },
+    );
     let value = b"output".to_vec();
     [
         WatchRestriction::Polling(polled.unwrap().residual.unwrap()),
@@ -46,12 +59,12 @@ fn watches() -> [WatchRestriction<Vec<u8>>; 2] {
 }
 
 fn samples() -> Vec<Vec<u8>> {
-    let watches = watches().map(|watch| watch.encode(|output| Ok(output.clone())).unwrap());
+    let watches = watches().map(|watch| watch.encode(&RawBytes).unwrap());
     [&[read().encode().unwrap()][..], &watches].concat()
 }
 
 fn decode_watch(bytes: &[u8]) -> Result<WatchRestriction<Vec<u8>>> {
-    WatchRestriction::decode(bytes, |output| Ok(output.to_vec()))
+    WatchRestriction::decode(bytes, &RawBytes)
 }
 
 fn errors(bytes: &[u8]) -> [Option<ErrorKind>; 2] {

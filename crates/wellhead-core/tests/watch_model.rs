@@ -38,9 +38,20 @@ fn attempt() -> impl Strategy<Value = Attempt> {
         .prop_map(|(split, fails)| Attempt { split, fails })
 }
 
+struct Key;
+
+impl OutputCodec<u8> for Key {
+    fn encode(&self, key: &u8) -> wellhead_core::Result<Vec<u8>> {
+        Ok(vec![*key])
+    }
+
+    fn decode(&self, bytes: &[u8]) -> wellhead_core::Result<u8> {
+        Ok(bytes[0])
+    }
+}
+
 fn stored(restriction: &Restriction) -> Restriction {
-    let bytes = restriction.encode(|key| Ok(vec![*key])).unwrap();
-    Restriction::decode(&bytes, |bytes| Ok(bytes[0])).unwrap()
+    Restriction::decode(&restriction.encode(&Key).unwrap(), &Key).unwrap()
 }
 
 fn plain(outputs: &[Timestamped<u8>]) -> Listing {
@@ -49,7 +60,11 @@ fn plain(outputs: &[Timestamped<u8>]) -> Listing {
 }
 
 /// What should be emitted, and the watermark after each round.
-fn model(polls: &[(Listing, Option<i64>)], lateness: Option<i64>) -> (Listing, Vec<i64>) {
+fn model(
+    polls: &[(Listing, Option<i64>)],
+    lateness: Option<i64>,
+    listed: bool,
+) -> (Listing, Vec<i64>) {
     let mut seen = BTreeMap::new();
     let (mut emitted, mut watermarks) = (Listing::new(), Vec::new());
     let (mut floor, mut watermark) = (None, Timestamp::MIN.micros());
@@ -66,6 +81,7 @@ fn model(polls: &[(Listing, Option<i64>)], lateness: Option<i64>) -> (Listing, V
         let newest = emitted.iter().map(|&(_, time)| time).max();
         floor = lateness.zip(newest).map(|(late, newest)| newest - late);
         seen.retain(|_, time| Some(*time) >= floor);
+        seen.retain(|key, _| !listed || listing.iter().any(|(other, _)| other == key));
         let next = promised.or(new.first().map(|&(_, time)| time)).or(floor);
         watermark = watermark.max(next.unwrap_or(watermark));
         watermarks.push(watermark);
@@ -79,6 +95,8 @@ struct Run<'a> {
     spec: WatchSpec<()>,
     polls: &'a [(Listing, Option<i64>)],
     rounds: usize,
+    /// The watermark when the latest poll began.
+    before_poll: i64,
     emitted: Listing,
     watermarks: Vec<i64>,
 }
@@ -96,19 +114,19 @@ impl Run<'_> {
             return Some(residual);
         }
         assert!(tracker.try_claim(WatchClaim::Begin));
-        let now = from.resume.due;
-        let (listing, promised) = &self.polls[self.rounds];
-        let mut round = self.spec.open_round(from, now).unwrap();
-        for &(key, time) in listing {
-            round.offer(&[key], Timestamp::from_micros(time), || key);
-        }
-        if attempt.split == Some(Moment::DuringPoll) {
-            assert_eq!(tracker.try_split(), None, "a running poll was thrown away");
-        }
-        let promise = promised.map_or(Promise::Inferred, |micros| {
-            Promise::Watermark(Timestamp::from_micros(micros))
+        let clocks = || Ok(from.resume.due.into());
+        let polled = self.spec.round(from, &Key, clocks, Ticket(1), |round| {
+            let (listing, promised) = &self.polls[self.rounds];
+            for &(key, time) in listing {
+                round.offer(&[key], Timestamp::from_micros(time), || key);
+            }
+            if attempt.split == Some(Moment::DuringPoll) {
+                assert_eq!(tracker.try_split(), None, "a running poll was thrown away");
+            }
+            Ok(promised.map_or(Promise::Inferred, |micros| {
+                Promise::Watermark(Timestamp::from_micros(micros))
+            }))
         });
-        let polled = self.spec.close_round(round, promise, now.into(), Ticket(1));
         let Polled {
             outputs, residual, ..
         } = polled.unwrap();
@@ -128,10 +146,23 @@ impl Run<'_> {
             }
             (_, true) => return Some(whole),
         };
-        self.rounds += 1;
+        assert!(committed.len() <= self.spec.max_outputs);
+        if from.holds_outputs() {
+            let announced = from.resume.watermark;
+            let passed = committed.iter().any(|output| output.timestamp < announced);
+            assert!(
+                !passed || announced.micros() == self.before_poll,
+                "a held output was passed"
+            );
+        } else {
+            self.rounds += 1;
+            self.before_poll = from.resume.watermark.micros();
+        }
         self.emitted.extend(plain(&committed));
         let (_, residual) = split?;
-        if let Restriction::Polling(next) = &residual {
+        if let Restriction::Polling(next) = &residual
+            && !next.holds_outputs()
+        {
             self.watermarks.push(next.resume.watermark.micros());
         }
         Some(residual)
@@ -153,18 +184,21 @@ proptest! {
     #![proptest_config(seeded::config())]
 
     #[test]
-    fn splits_and_retries_change_neither_outputs_nor_watermarks(
+    fn splits_retries_and_caps_change_neither_outputs_nor_watermarks(
         polls in prop::collection::vec(
             (prop::collection::vec((0..40u8, 0..60i64), 0..12), prop::option::of(0..60i64)),
             1..12,
         ),
         attempts in prop::collection::vec(attempt(), 0..30),
         lateness in prop::option::of(0..30i64),
+        listed in any::<bool>(),
+        cap in prop::option::of(1..5usize),
         sha in any::<bool>(),
     ) {
         let spec = WatchSpec {
             termination: Termination::AfterIterations(polls.len() as u64),
-            dedup: lateness.map_or(Dedup::AllKeys, |micros| Dedup::TimestampCursor {
+            max_outputs: cap.unwrap_or(usize::MAX),
+            dedup: lateness.map_or(if listed { Dedup::WhileListed } else { Dedup::AllKeys }, |micros| Dedup::TimestampCursor {
                 lateness: Duration::from_micros(micros.unsigned_abs()),
             }),
             hash: if sha { KeyHash::Sha256 } else { KeyHash::Murmur3 },
@@ -172,13 +206,13 @@ proptest! {
         };
         let start = Timestamp::from_micros(0).into();
         let initial = spec.initial(&(), Timestamp::MIN, start, Ticket(0)).unwrap();
-        let mut run = Run { spec, polls: &polls, rounds: 0, emitted: vec![], watermarks: vec![] };
+        let mut run = Run { spec, polls: &polls, rounds: 0, before_poll: 0, emitted: vec![], watermarks: vec![] };
         let mut attempts = attempts.into_iter();
         let mut left = Some(Restriction::Polling(initial));
         while let Some(Restriction::Polling(from)) = left.as_ref().map(stored) {
             left = run.turn(&from, attempts.next().unwrap_or(Attempt { split: None, fails: false }));
         }
         prop_assert_eq!(run.rounds, polls.len());
-        prop_assert_eq!((run.emitted, run.watermarks), model(&polls, lateness));
+        prop_assert_eq!((run.emitted, run.watermarks), model(&polls, lateness, listed && lateness.is_none()));
     }
 }

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use wellhead_core::read::CheckpointMark;
 use wellhead_core::watch::*;
-use wellhead_core::{ErrorKind, Ticket, Timestamp};
+use wellhead_core::{Error, ErrorKind, Result, Ticket, Timestamp};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -21,17 +22,46 @@ fn initial(spec: &WatchSpec<u64>) -> Polling {
 
 /// A round at `now` that lists `keys`, each with itself as its time in microseconds.
 fn poll(spec: &WatchSpec<u64>, from: &Polling, now: Timestamp, keys: Range<i64>) -> Polled<i64> {
-    let mut round = spec.open_round(from, now).unwrap();
-    for key in keys {
-        round.offer(&key.to_le_bytes(), Timestamp::from_micros(key), || key);
+    try_poll(spec, from, now, keys).unwrap()
+}
+
+fn try_poll(
+    spec: &WatchSpec<u64>,
+    from: &Polling,
+    now: Timestamp,
+    keys: Range<i64>,
+) -> Result<Polled<i64>> {
+    spec.round(
+        from,
+        &Number,
+        || Ok(now.into()),
+        Ticket(1),
+        |round| {
+            for key in keys {
+                round.offer(&key.to_le_bytes(), Timestamp::from_micros(key), || key);
+            }
+            Ok(Promise::Inferred)
+        },
+    )
+}
+
+struct Number;
+
+impl OutputCodec<i64> for Number {
+    fn encode(&self, number: &i64) -> Result<Vec<u8>> {
+        CheckpointMark::encode(number)
     }
-    let polled = spec.close_round(round, Promise::Inferred, now.into(), Ticket(1));
-    polled.unwrap()
+
+    fn decode(&self, bytes: &[u8]) -> Result<i64> {
+        CheckpointMark::decode(bytes)
+    }
 }
 
 fn size(polling: &Polling) -> usize {
-    let restriction = WatchRestriction::<()>::Polling(polling.clone());
-    restriction.encode(|()| Ok(vec![])).unwrap().len()
+    WatchRestriction::Polling(polling.clone())
+        .encode(&Number)
+        .unwrap()
+        .len()
 }
 
 /// The second of the last of at most 20 polls, one a second, with new keys at `outputs_at`.
@@ -92,9 +122,17 @@ fn a_large_seen_set_finds_every_key_at_16_bytes_each() {
 fn an_output_is_built_only_for_a_new_key() {
     let spec = WatchSpec::every(SECOND);
     let polling = poll(&spec, &initial(&spec), at(0), 0..1).residual.unwrap();
-    let mut round = spec.open_round::<()>(&polling, at(1)).unwrap();
-    let offer = round.offer(&0i64.to_le_bytes(), at(1), || panic!("built"));
-    assert_eq!(offer, Offer::Seen);
+    let polled = spec.round(
+        &polling,
+        &Number,
+        || Ok(at(1).into()),
+        Ticket(1),
+        |round| {
+            round.offer(&0i64.to_le_bytes(), at(1), || panic!("built"));
+            Ok(Promise::Inferred)
+        },
+    );
+    assert_eq!(polled.unwrap().dropped, 1);
 }
 
 #[test]
@@ -147,12 +185,13 @@ fn stored_state_is_refused_under_another_hash_or_condition() {
     let mut spec = WatchSpec::every(SECOND);
     let polling = initial(&spec);
     spec.termination = Termination::AfterIterations(3);
-    let round = spec.open_round::<()>(&polling, at(0)).unwrap();
-    let closed = spec.close_round(round, Promise::Inferred, at(0).into(), Ticket(1));
-    assert_eq!(closed.unwrap_err().kind(), ErrorKind::State);
+    assert_eq!(
+        try_poll(&spec, &polling, at(0), 0..0).unwrap_err().kind(),
+        ErrorKind::State
+    );
 
     spec.hash = KeyHash::Sha256;
-    let error = spec.open_round::<()>(&polling, at(0)).err().unwrap();
+    let error = try_poll(&spec, &polling, at(0), 0..0).unwrap_err();
     assert!(error.to_string().contains("hashed with Murmur3"), "{error}");
 }
 
@@ -218,4 +257,40 @@ fn conditions_combine_at_any_depth() {
     );
     assert!((Polls::<()>(3) & Never).is_never());
     assert!(!(Polls::<()>(3) | Never).is_never());
+}
+
+#[test]
+fn a_quiet_source_under_the_cursor_moves_the_watermark_to_the_floor() {
+    let lateness = Duration::from_micros(10);
+    let spec = WatchSpec {
+        dedup: Dedup::TimestampCursor { lateness },
+        ..WatchSpec::every(SECOND)
+    };
+    let busy = poll(&spec, &initial(&spec), at(0), 0..101)
+        .residual
+        .unwrap();
+    let quiet = poll(&spec, &busy, at(1), 0..101).residual.unwrap();
+    assert_eq!([busy, quiet].map(|p| p.resume.watermark.micros()), [0, 90]);
+}
+
+#[test]
+fn transient_errors_back_off_up_to_the_limit_and_others_fail_at_once() {
+    let spec = WatchSpec::every(SECOND);
+    let mut polling = initial(&spec);
+    let other = Error::new(ErrorKind::UserCode, "");
+    assert_eq!(spec.retry(&polling, &other, at(0), Ticket(0)), None);
+
+    let (transient, mut now, mut pauses) = (Error::new(ErrorKind::Transient, ""), at(0), vec![]);
+    while let Some(next) = spec.retry(&polling, &transient, now, Ticket(u64::MAX)) {
+        polling = spec.rescheduled(&next, now);
+        pauses.push(polling.resume.due.since(now).as_millis());
+        now = polling.resume.due;
+    }
+    assert_eq!(
+        pauses[..10],
+        [200, 400, 800, 1600, 3200, 6400, 12800, 25600, 30000, 30000]
+    );
+    assert_eq!(now, at(300));
+    let jittered = spec.retry(&initial(&spec), &transient, at(0), Ticket(0));
+    assert_eq!(jittered.unwrap().resume.due.micros(), 100_000);
 }

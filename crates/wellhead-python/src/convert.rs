@@ -2,9 +2,10 @@
 
 use std::error::Error as _;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
-use pyo3::exceptions::{PyConnectionError, PyRuntimeError, PyTypeError, PyValueError};
+use pyo3::exceptions::{
+    PyConnectionError, PyRuntimeError, PyTimeoutError, PyTypeError, PyValueError,
+};
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
 use wellhead::{Error, ErrorKind, Timestamp};
@@ -16,7 +17,18 @@ pub(crate) fn carry(kind: ErrorKind, exception: PyErr) -> Error {
 
 /// Runs Python code from within the rules.
 pub(crate) fn in_python<T>(run: impl FnOnce(Python<'_>) -> PyResult<T>) -> wellhead::Result<T> {
-    Python::attach(|py| run(py).map_err(|exception| carry(ErrorKind::UserCode, exception)))
+    Python::attach(|py| {
+        run(py).map_err(|exception| {
+            let transient = exception.is_instance_of::<PyConnectionError>(py)
+                || exception.is_instance_of::<PyTimeoutError>(py);
+            let kind = if transient {
+                ErrorKind::Transient
+            } else {
+                ErrorKind::UserCode
+            };
+            carry(kind, exception)
+        })
+    })
 }
 
 /// The exception for `error`.
@@ -38,11 +50,6 @@ pub(crate) fn lock<'a, T>(py: Python<'_>, mutex: &'a Mutex<T>) -> MutexGuard<'a,
     mutex
         .lock_py_attached(py)
         .unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A duration that Python gives as whole microseconds.
-pub(crate) fn duration(micros: &Bound<'_, PyAny>) -> PyResult<Duration> {
-    micros.extract().map(Duration::from_micros)
 }
 
 /// Reads the event times that users' code gives, once for each record.

@@ -7,6 +7,7 @@ mod chunk;
 mod convert;
 mod read;
 mod stage;
+mod testing;
 mod watch;
 
 use pyo3::prelude::*;
@@ -17,10 +18,13 @@ mod _native {
 
     #[pymodule_export]
     use crate::read::{
-        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, close_parked_readers, split_source,
+        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, WatermarkPolicy, admit_ids,
+        close_parked_readers, split_source,
     };
     #[pymodule_export]
     use crate::stage::{Hold, Resume, Stage};
+    #[pymodule_export]
+    use crate::testing::check_source;
     #[pymodule_export]
     use crate::watch::{
         FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,

@@ -5,9 +5,17 @@ use pyo3::prelude::*;
 use wellhead::Timestamp;
 use wellhead::host::{self, Runner, StageId};
 
-/// When a restriction carries on. Python only passes it along.
+/// When a restriction carries on.
 #[pyclass(frozen, module = "wellhead._native")]
 pub(crate) struct Resume(pub(crate) wellhead::Resume);
+
+#[pymethods]
+impl Resume {
+    #[getter]
+    fn watermark(&self) -> i64 {
+        self.0.watermark.micros()
+    }
+}
 
 /// One DoFn instance's view of its stage.
 #[pyclass(module = "wellhead._native")]

@@ -146,6 +146,7 @@ fn settings(max_records: usize) -> ReadSettings {
         ack_deadline: hour,
         finality: Finality::Exact,
         linger: hour,
+        retry_for: Duration::ZERO,
     }
 }
 
@@ -167,22 +168,21 @@ fn bundle(
 
     runner_may_split(&mut tracker);
     let (split, settings) = (SplitId::new(0, b""), settings(max_records));
-    let turn = ReadTurn::begin(cache, split, from, settings, || Ok(script.clone()));
-    let mut turn = turn.unwrap();
+    let mut turn = ReadTurn::begin(cache, split, from, settings, || Ok(script.clone()));
     script.log.lock().unwrap().fail_next_read = attempt.fault == Some(Fault::Reader);
     let mut records = Vec::new();
     while let Some(budget) = turn.budget()
         && tracker.try_claim(ReadClaim::Chunk)
     {
         runner_may_split(&mut tracker);
-        records.extend(turn.read(budget).ok()?.iter().map(|record| record.value));
+        records.extend(turn.read(budget).iter().map(|record| record.value));
         if attempt.fault == Some(Fault::Downstream) {
             return None;
         }
     }
     assert!(records.len() <= max_records);
     assert!(tracker.check_done().is_err());
-    let end = turn.finish().unwrap();
+    let end = turn.finish().ok()?;
     assert!(tracker.try_claim(ReadClaim::Checkpoint(end.residual.clone())));
     runner_may_split(&mut tracker);
     taken.extend(tracker.try_split(0.0));
@@ -208,7 +208,7 @@ proptest! {
         let faults = attempts.iter().filter(|attempt| attempt.fault.is_some()).count();
         let mut attempts = attempts.into_iter();
         let (mut committed, mut acknowledged) = (Vec::new(), Vec::new());
-        let mut left = ReadRestriction::initial(Ticket(0));
+        let mut left = ReadRestriction::initial(Bounds::default(), Ticket(0));
         while let Some(&before) = left.resume() {
             let attempt = attempts.next().unwrap_or_default();
             if attempt.fault == Some(Fault::OtherWorker) {
@@ -220,7 +220,7 @@ proptest! {
             committed.extend(records);
             left = ReadRestriction::decode(&end.residual.encode().unwrap()).unwrap();
             acknowledged.push(match &left {
-                ReadRestriction::Reading(Reading { resume, mark }) => {
+                ReadRestriction::Reading(Reading { resume, mark, .. }) => {
                     prop_assert!((before.watermark..Timestamp::MAX).contains(&resume.watermark));
                     i64::decode(mark.as_ref().unwrap()).unwrap() as usize
                 }
@@ -248,7 +248,7 @@ fn a_reader_is_evicted_only_when_its_residual_is_long_overdue() {
         ..Script::default()
     };
     let cache = Arc::default();
-    let from = ReadRestriction::initial(Ticket(0));
+    let from = ReadRestriction::initial(Bounds::default(), Ticket(0));
     let (_, end) = bundle(&cache, &script, &from, 5, &Attempt::default()).unwrap();
     let due = end.residual.resume().unwrap().due;
 
@@ -268,7 +268,7 @@ fn a_split_request_ends_the_turn_after_the_chunk_in_hand() {
         splits: vec![None, Some(0.5)],
         fault: None,
     };
-    let from = ReadRestriction::initial(Ticket(0));
+    let from = ReadRestriction::initial(Bounds::default(), Ticket(0));
     let (records, _) = bundle(&Arc::default(), &script, &from, 100, &attempt).unwrap();
     assert_eq!(records, [0]);
 }

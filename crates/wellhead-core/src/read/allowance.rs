@@ -8,6 +8,8 @@ use super::Budget;
 const LARGEST_CHUNK: usize = 4096;
 /// Bounds how long a slow reader's first record waits for the rest of its chunk.
 const LONGEST_CHUNK: Duration = Duration::from_millis(50);
+/// Below this a turn would cost more than it reads.
+const SHORTEST_TURN: Duration = Duration::from_millis(2);
 const CHUNK_GROWTH: usize = 16;
 
 /// When a reader checkpoints.
@@ -20,6 +22,19 @@ pub struct ReadLimits {
     /// Checkpoint after this long, the time of fused steps included. Shorter costs a bundle more
     /// often; longer delays the watermark, acknowledgements and other splits.
     pub max_time: Duration,
+}
+
+impl ReadLimits {
+    /// The limits of a turn whose worker has `others` more busy splits. They share the time, so
+    /// that a quiet split waits no longer for many of them than for one.
+    #[must_use]
+    pub fn shared_with(self, others: usize) -> Self {
+        let share = self.max_time / u32::try_from(others + 1).unwrap_or(u32::MAX);
+        Self {
+            max_time: share.max(SHORTEST_TURN.min(self.max_time)),
+            ..self
+        }
+    }
 }
 
 /// Hands out the budget of each chunk of one turn.
@@ -61,6 +76,11 @@ impl Allowance {
             records,
             time: time_left.min(LONGEST_CHUNK),
         })
+    }
+
+    /// How many records were read.
+    pub fn spent(&self) -> usize {
+        self.records
     }
 
     /// Notes that a chunk of `records` was read.

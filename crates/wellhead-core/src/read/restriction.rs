@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ReadLimits, ReadStatus};
+use super::{Bounds, ReadLimits, ReadStatus};
 use crate::codec::{Kind, Reader, Writer};
-use crate::{Result, Resume, Ticket, Timestamp};
+use crate::retry::{Failing, LONGEST_PAUSE};
+use crate::{Error, ErrorKind, Result, Resume, Ticket, Timestamp};
 
 const CLOSING_PAUSE: Duration = Duration::from_millis(500);
 
@@ -16,7 +17,7 @@ const CLOSING_PAUSE: Duration = Duration::from_millis(500);
 /// use wellhead_core::Ticket;
 /// use wellhead_core::read::ReadRestriction;
 ///
-/// let restriction = ReadRestriction::initial(Ticket(1));
+/// let restriction = ReadRestriction::initial(Default::default(), Ticket(1));
 /// assert_eq!(ReadRestriction::decode(&restriction.encode()?)?, restriction);
 /// # Ok::<(), wellhead_core::Error>(())
 /// ```
@@ -42,17 +43,43 @@ pub struct Reading {
     pub resume: Resume,
     /// The encoded mark, or `None` to open the reader without one.
     pub mark: Option<Vec<u8>>,
+    /// The bytes that were left at the mark, if the reader knew.
+    pub backlog: Option<u64>,
+    /// Where to stop.
+    pub bounds: Bounds,
+    failing: Option<Failing>,
+}
+
+/// What a turn read, and what its reader then said.
+#[derive(Debug)]
+pub struct Progress {
+    /// Why the last read returned.
+    pub status: ReadStatus,
+    /// How many records were emitted.
+    pub records: usize,
+    /// The reader's watermark.
+    pub watermark: Timestamp,
+    /// The reader's backlog.
+    pub backlog: Option<u64>,
+    /// The reader's encoded mark.
+    pub mark: Option<Vec<u8>>,
 }
 
 impl ReadRestriction {
-    /// The whole of a split.
-    pub fn initial(ticket: Ticket) -> Self {
+    /// The whole of a split, within `bounds`.
+    pub fn initial(bounds: Bounds, ticket: Ticket) -> Self {
         let resume = Resume {
             ticket,
             due: Timestamp::MIN,
             watermark: Timestamp::MIN,
         };
-        Self::Reading(Reading { resume, mark: None })
+        Self::Reading(Reading {
+            resume,
+            mark: None,
+            backlog: None,
+            bounds,
+            failing: None,
+        })
     }
 
     /// A split that has ended, and whose acknowledgements are waited for `until` then at most.
@@ -83,12 +110,34 @@ impl ReadRestriction {
         let mut same = self.clone();
         match &mut same {
             Self::Finished => {}
-            Self::Reading(Reading { resume, .. }) => {
-                resume.due = resume.due_within(now, limits.poll_interval);
+            Self::Reading(Reading {
+                resume, failing, ..
+            }) => {
+                let pause = failing.map_or(limits.poll_interval, |_| LONGEST_PAUSE);
+                resume.due = resume.due_within(now, pause);
             }
             Self::Closing { resume, .. } => resume.due = resume.due_within(now, CLOSING_PAUSE),
         }
         same
+    }
+
+    /// What is left when the job drains: no record, but closing the reader and its last mark.
+    #[must_use]
+    pub fn drained(&self) -> Self {
+        let mut drained = self.clone();
+        if let Self::Reading(reading) = &mut drained {
+            reading.bounds.records = Some(0);
+            reading.resume.due = Timestamp::MIN;
+        }
+        drained
+    }
+
+    /// The bytes that are left, if that is known.
+    pub fn backlog(&self) -> Option<u64> {
+        match self {
+            Self::Reading(reading) => reading.backlog,
+            Self::Finished | Self::Closing { .. } => Some(0),
+        }
     }
 
     /// The versioned bytes to store.
@@ -108,30 +157,53 @@ impl ReadRestriction {
 }
 
 impl Reading {
-    /// What is left after a turn whose last read said `status`, and whose reader then gave
-    /// `watermark` and `mark`.
+    /// What is left after a turn.
     pub fn after_turn(
         &self,
-        status: ReadStatus,
-        watermark: Timestamp,
-        mark: Option<Vec<u8>>,
+        progress: Progress,
         limits: &ReadLimits,
         now: Timestamp,
         ticket: Ticket,
     ) -> ReadRestriction {
-        let due = match status {
-            ReadStatus::Finished => return ReadRestriction::Finished,
-            ReadStatus::Idle => now + limits.poll_interval,
-            ReadStatus::More => now,
+        let bounds = self.bounds.less(progress.records);
+        let due = match progress.status {
+            ReadStatus::Idle if !bounds.reached(now) => {
+                bounds.end().min(now + limits.poll_interval)
+            }
+            ReadStatus::More if !bounds.reached(now) => now,
+            _ => return ReadRestriction::Finished,
         };
         // A reader may report the maximum while it still hands out its last records. Taking it
         // now would close every window before them.
-        let watermark = if watermark < Timestamp::MAX {
-            watermark
-        } else {
-            self.resume.watermark
-        };
-        let resume = self.resume.next(ticket, due, watermark);
-        ReadRestriction::Reading(Self { resume, mark })
+        let watermark = Some(progress.watermark).filter(|&watermark| watermark < Timestamp::MAX);
+        ReadRestriction::Reading(Self {
+            resume: (self.resume).next(ticket, due, watermark.unwrap_or(Timestamp::MIN)),
+            mark: progress.mark,
+            backlog: progress.backlog,
+            bounds,
+            failing: None,
+        })
+    }
+
+    /// How to carry on after a turn emitted `records` and failed with `error`, if it is to be tried
+    /// again. A failed reader's position cannot be trusted, so those records will be repeated.
+    pub fn retry(
+        &self,
+        error: &Error,
+        records: usize,
+        limit: Duration,
+        now: Timestamp,
+        ticket: Ticket,
+    ) -> Option<ReadRestriction> {
+        if error.kind() != ErrorKind::Transient {
+            return None;
+        }
+        let (failing, due) = Failing::after(self.failing, limit, now, ticket)?;
+        Some(ReadRestriction::Reading(Self {
+            resume: (self.resume).next(ticket, due.min(self.bounds.end()), Timestamp::MIN),
+            bounds: self.bounds.less(records),
+            failing: Some(failing),
+            ..self.clone()
+        }))
     }
 }

@@ -76,8 +76,8 @@ pub trait UnboundedSource: Sized {
 
 /// Reads one split, from one thread at a time.
 ///
-/// The calls come as any number of `read`, then `watermark` and `checkpoint`, over and over, and
-/// `close` once at the end. After an error only `close` follows.
+/// The calls come as any number of `read`, then `watermark`, `backlog` and `checkpoint`, over and
+/// over, and `close` once at the end. After an error only `close` follows.
 pub trait UnboundedReader {
     /// What it reads.
     type Record;
@@ -97,6 +97,11 @@ pub trait UnboundedReader {
 
     /// The position after the records handed out so far. Prefetched records do not count.
     fn checkpoint(&mut self) -> Result<Checkpoint<Self::Mark>>;
+
+    /// About how many bytes are left to read, if that is known. Runners scale by it.
+    fn backlog(&mut self) -> Result<Option<u64>> {
+        Ok(None)
+    }
 
     /// Releases what the reader holds. Its acknowledgements may still run afterwards.
     fn close(&mut self) -> Result<()> {

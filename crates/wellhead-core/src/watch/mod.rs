@@ -1,16 +1,19 @@
 //! Watch: poll, drop what was seen, emit what is new, until a termination condition holds.
 
 mod hash;
+mod held;
 mod restriction;
 mod round;
-mod seen;
+mod rules;
 mod spec;
 mod termination;
 mod tracker;
 
 pub use hash::KeyHash;
+pub use held::{OutputCodec, RawBytes};
 pub use restriction::{Outputs, Polling, WatchRestriction};
 pub use round::{Offer, PollFn, Promise, Round};
-pub use spec::{Cadence, Clocks, Dedup, Polled, WatchSpec};
+pub use rules::Polled;
+pub use spec::{Cadence, Clocks, Dedup, WatchSpec};
 pub use termination::{Limit, Termination, TerminationCondition, TerminationState};
 pub use tracker::{WatchClaim, WatchTracker};

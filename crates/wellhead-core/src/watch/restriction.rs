@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use super::seen::SeenSet;
-use super::{KeyHash, TerminationState};
+use super::held::Held;
+use super::{KeyHash, OutputCodec, TerminationState};
 use crate::codec::{Kind, Reader, Writer, damaged};
+use crate::retry::Failing;
+use crate::seen::SeenSet;
 use crate::{Result, Resume, Timestamp, Timestamped};
 
 /// The new outputs of one round, oldest first.
@@ -18,10 +20,16 @@ const REPLAY: u8 = 1;
 pub struct Polling {
     /// When to poll next, and the watermark so far.
     pub resume: Resume,
+    /// The next round's place in the schedule, which a retry does not move.
+    pub(super) tick: Timestamp,
     pub(super) hash: KeyHash,
     /// The latest event time that was emitted, under the timestamp cursor.
     pub(super) newest: Option<Timestamp>,
+    /// The poll function's own position.
+    pub(super) cursor: Option<Vec<u8>>,
+    pub(super) failing: Option<Failing>,
     pub(super) termination: TerminationState,
+    pub(super) held: Option<Arc<Held>>,
     pub(super) seen: Arc<SeenSet>,
 }
 
@@ -29,6 +37,17 @@ impl Polling {
     /// How many keys are remembered.
     pub fn seen_keys(&self) -> usize {
         self.seen.len()
+    }
+
+    /// About how many bytes it takes to store.
+    pub fn size(&self) -> usize {
+        let held = self.held.as_ref().map_or(0, |held| held.size());
+        64 + self.seen.size() + held + self.cursor.as_ref().map_or(0, Vec::len)
+    }
+
+    /// Whether the next round emits outputs that were held back, and makes no poll.
+    pub fn holds_outputs(&self) -> bool {
+        self.held.is_some()
     }
 }
 
@@ -51,18 +70,30 @@ impl<O> Clone for WatchRestriction<O> {
 }
 
 impl<O> WatchRestriction<O> {
-    /// The versioned bytes to store. Only a replay calls `encode_output`.
-    pub fn encode(&self, mut encode_output: impl FnMut(&O) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
+    /// What is left when the job drains: no poll, but every output that was held back.
+    pub fn drained(&self, codec: &impl OutputCodec<O>) -> Result<Self> {
+        Ok(match self {
+            Self::Polling(Polling {
+                held: Some(held), ..
+            }) => Self::Replay(held.take(usize::MAX, codec)?.0.into()),
+            Self::Polling(_) => Self::Replay(Arc::default()),
+            Self::Replay(_) => self.clone(),
+        })
+    }
+
+    /// The versioned bytes to store. Only a replay uses `codec`.
+    pub fn encode(&self, codec: &impl OutputCodec<O>) -> Result<Vec<u8>> {
         let mut writer = Writer::new(Kind::Watch);
         match self {
             Self::Polling(p) => {
-                writer.put(&(POLLING, p.resume, p.hash, p.newest, &p.termination))?;
+                writer.put(&(POLLING, p.resume, p.tick, p.hash, p.newest, &p.cursor))?;
+                writer.put(&(p.failing, &p.termination, p.held.as_deref()))?;
                 p.seen.write(&mut writer)?;
             }
             Self::Replay(outputs) => {
                 writer.put(&(REPLAY, outputs.len()))?;
                 for output in outputs.iter() {
-                    writer.put(&(output.timestamp, encode_output(&output.value)?))?;
+                    writer.put(&(output.timestamp, codec.encode(&output.value)?))?;
                 }
             }
         }
@@ -70,23 +101,30 @@ impl<O> WatchRestriction<O> {
     }
 
     /// Reads what [`Self::encode`] wrote.
-    pub fn decode(bytes: &[u8], mut decode_output: impl FnMut(&[u8]) -> Result<O>) -> Result<Self> {
+    pub fn decode(bytes: &[u8], codec: &impl OutputCodec<O>) -> Result<Self> {
         let mut reader = Reader::open(Kind::Watch, bytes)?;
         let restriction = match reader.take()? {
             POLLING => {
-                let (resume, hash, newest, termination) = reader.take()?;
+                let (resume, tick, hash, newest, cursor) = reader.take()?;
+                let (failing, termination, held) = reader.take()?;
                 Self::Polling(Polling {
                     resume,
+                    tick,
                     hash,
                     newest,
+                    cursor,
+                    failing,
                     termination,
+                    held: Option::map(held, Arc::new),
                     seen: Arc::new(SeenSet::read(&mut reader)?),
                 })
             }
             REPLAY => {
                 let stored: Vec<(Timestamp, &[u8])> = reader.take()?;
                 let outputs = stored.into_iter().map(|(timestamp, bytes)| {
-                    decode_output(bytes).map(|value| Timestamped { value, timestamp })
+                    codec
+                        .decode(bytes)
+                        .map(|value| Timestamped { value, timestamp })
                 });
                 Self::Replay(outputs.collect::<Result<_>>()?)
             }

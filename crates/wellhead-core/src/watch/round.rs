@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
+use std::time::Duration;
 
 use super::{Dedup, Polling};
 use crate::{Result, Timestamp, Timestamped};
@@ -66,6 +67,9 @@ pub struct Round<'a, O> {
     pub(super) dedup: Dedup,
     pub(super) time: Timestamp,
     pub(super) keys: HashMap<u128, Timestamp>,
+    pub(super) listed_again: Vec<u128>,
+    pub(super) dropped: usize,
+    pub(super) cursor: Option<Vec<u8>>,
     pub(super) outputs: Vec<Timestamped<O>>,
 }
 
@@ -79,6 +83,24 @@ impl<O> Round<'_, O> {
     /// The latest event time of earlier rounds, under the timestamp cursor.
     pub fn newest(&self) -> Option<Timestamp> {
         self.from.newest
+    }
+
+    /// How far outputs may be out of order: the timestamp cursor's lateness, or zero.
+    pub fn lateness(&self) -> Duration {
+        match self.dedup {
+            Dedup::TimestampCursor { lateness } => lateness,
+            Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => Duration::ZERO,
+        }
+    }
+
+    /// What the last [`Self::set_cursor`] of an earlier round of this input stored.
+    pub fn cursor(&self) -> Option<&[u8]> {
+        self.from.cursor.as_deref()
+    }
+
+    /// Stores a position for later polls, such as a page token. It is committed with the outputs.
+    pub fn set_cursor(&mut self, cursor: Vec<u8>) {
+        self.cursor = Some(cursor);
     }
 
     /// Offers the output with `key`. `build` runs only if the key is new. Of two offers of one key,
@@ -99,7 +121,12 @@ impl<O> Round<'_, O> {
         build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
     ) -> Result<Offer, E> {
         let hash = (self.dedup != Dedup::Off).then(|| self.from.hash.of(key));
-        if hash.is_some_and(|h| self.from.seen.contains(h) || self.keys.contains_key(&h)) {
+        let earlier = hash.filter(|&hash| self.from.seen.contains(hash));
+        if earlier.is_some() || hash.is_some_and(|hash| self.keys.contains_key(&hash)) {
+            if self.dedup == Dedup::WhileListed {
+                self.listed_again.extend(earlier);
+            }
+            self.dropped += 1;
             return Ok(Offer::Seen);
         }
         let Some(output) = build()? else {
@@ -107,6 +134,7 @@ impl<O> Round<'_, O> {
         };
         // The key that would prove it new may have been retired.
         if Some(output.timestamp) < self.dedup.floor(self.from.newest) {
+            self.dropped += 1;
             return Ok(Offer::Seen);
         }
         self.keys.extend(hash.map(|hash| (hash, output.timestamp)));

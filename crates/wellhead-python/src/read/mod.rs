@@ -1,9 +1,11 @@
 //! UnboundedSource, for the Python DoFn.
 
+mod helpers;
 mod source;
 mod tracker;
 mod turn;
 
-pub(crate) use source::split_source;
+pub(crate) use helpers::{WatermarkPolicy, admit_ids};
+pub(crate) use source::{PythonSource, split_source};
 pub(crate) use tracker::{ReadRestriction, ReadTracker};
 pub(crate) use turn::{Commit, ReadTurn, Readers, close_parked_readers};

@@ -17,7 +17,13 @@ use wellhead::{ErrorKind, Result, Timestamp, Timestamped};
 use crate::convert::{EventTimes, carry, in_python, raise};
 
 /// Holds a `SourceAdapter`.
-pub(super) struct PythonSource(pub(super) Py<PyAny>);
+pub(crate) struct PythonSource(pub(crate) Py<PyAny>);
+
+impl Clone for PythonSource {
+    fn clone(&self) -> Self {
+        Python::attach(|py| Self(self.0.clone_ref(py)))
+    }
+}
 
 impl UnboundedSource for PythonSource {
     type Mark = Vec<u8>;
@@ -40,6 +46,8 @@ impl UnboundedSource for PythonSource {
             Ok(PythonReader {
                 reader: adapter.getattr("reader")?.unbind(),
                 times: EventTimes::new(adapter.getattr("event_time")?)?,
+                in_batches: adapter.getattr("in_batches")?.extract()?,
+                with_ids: adapter.getattr("with_ids")?.extract()?,
                 adapter: adapter.unbind(),
                 started: false,
                 last_record: None,
@@ -49,12 +57,16 @@ impl UnboundedSource for PythonSource {
     }
 }
 
-pub(super) struct PythonReader {
+pub(crate) struct PythonReader {
     /// A `ReaderAdapter`.
     adapter: Py<PyAny>,
     reader: Py<PyAny>,
     times: EventTimes,
     started: bool,
+    /// Whether the reader has `read_batch`.
+    in_batches: bool,
+    /// Whether records are handed on as `(id, record)`.
+    with_ids: bool,
     last_record: Option<Py<PyAny>>,
     /// A reader that refills one object must have each record emitted before it reads the next.
     /// A turn's first chunk is one record, so that is noticed before it does harm.
@@ -93,13 +105,24 @@ impl PythonReader {
         batch: &mut Vec<Timestamped<Py<PyAny>>>,
         budget: Budget,
     ) -> PyResult<bool> {
+        if self.in_batches {
+            let records = self
+                .adapter
+                .bind(py)
+                .call_method1("read_batch", (budget.records,))?;
+            for (value, time) in records.extract::<Vec<(Py<PyAny>, Bound<'_, PyAny>)>>()? {
+                let timestamp = self.times.read(time)?;
+                batch.push(Timestamped { value, timestamp });
+            }
+            return Ok(batch.is_empty());
+        }
         let began = Instant::now();
         for _ in 0..budget.records {
             if !self.step(py)? {
                 return Ok(true);
             }
             let reader = self.reader.bind(py);
-            let value = reader.call_method0(intern!(py, "get_current"))?.unbind();
+            let mut value = reader.call_method0(intern!(py, "get_current"))?.unbind();
             let time = reader.call_method0(intern!(py, "get_current_timestamp"))?;
             let timestamp = self.times.read(time)?;
             let last = self.last_record.replace(value.clone_ref(py));
@@ -108,6 +131,11 @@ impl PythonReader {
                 if !batch.is_empty() {
                     self.adapter.call_method0(py, "warn_of_reuse")?;
                 }
+            }
+            if self.with_ids {
+                value = self
+                    .adapter
+                    .call_method1(py, intern!(py, "with_id"), (value,))?;
             }
             batch.push(Timestamped { value, timestamp });
             if self.reuses_records || began.elapsed() >= budget.time {
@@ -139,6 +167,10 @@ impl UnboundedReader for PythonReader {
     fn watermark(&mut self) -> Result<Timestamp> {
         in_python(|py| self.adapter.call_method0(py, "watermark")?.extract(py))
             .map(Timestamp::from_micros)
+    }
+
+    fn backlog(&mut self) -> Result<Option<u64>> {
+        in_python(|py| self.adapter.call_method0(py, "backlog")?.extract(py))
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {

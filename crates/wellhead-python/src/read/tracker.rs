@@ -1,11 +1,12 @@
 //! The restriction of a read, and its tracker.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use wellhead::host::fresh_ticket;
-use wellhead::read::{self, ReadClaim};
+use wellhead::host::{fresh_ticket, now};
+use wellhead::read::{self, Bounds, ReadClaim};
 
 use crate::convert::{lock, raise};
 use crate::stage::Resume;
@@ -18,8 +19,19 @@ pub(crate) struct ReadRestriction(pub(super) read::ReadRestriction);
 #[pymethods]
 impl ReadRestriction {
     #[staticmethod]
-    fn initial() -> Self {
-        Self(read::ReadRestriction::initial(fresh_ticket()))
+    fn initial(records: Option<usize>, micros: Option<u64>) -> Self {
+        let until = micros.map(|micros| now() + Duration::from_micros(micros));
+        let bounds = Bounds { records, until };
+        Self(read::ReadRestriction::initial(bounds, fresh_ticket()))
+    }
+
+    fn drained(&self) -> Self {
+        Self(self.0.drained())
+    }
+
+    #[getter]
+    fn backlog(&self) -> Option<u64> {
+        self.0.backlog()
     }
 
     #[staticmethod]

@@ -8,16 +8,17 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::Timestamp;
-use wellhead::host::{self, ReadSettings, ReaderCache, Runner, SplitId};
-use wellhead::read::ReadLimits;
+use wellhead::host::{self, Merged, MergedReader, ReadSettings, ReaderCache, Runner, SplitId};
+use wellhead::read::{Finality, ReadLimits};
 
 use super::ReadRestriction;
 use super::source::{PythonReader, PythonSource};
 use crate::chunk::{Chunk, pack};
 use crate::convert::{in_python, lock, raise};
-use crate::stage::runner;
+use crate::stage::{Resume, runner};
 
-type Cache = ReaderCache<PythonReader>;
+type Reader = MergedReader<PythonReader>;
+type Cache = ReaderCache<Reader>;
 
 /// Each read's cache, for as long as one of its DoFn instances lives.
 static CACHES: Mutex<BTreeMap<u64, Weak<Cache>>> = Mutex::new(BTreeMap::new());
@@ -44,6 +45,7 @@ struct Settings {
     max_time: u64,
     finalize_deadline: u64,
     linger: u64,
+    retry: u64,
 }
 
 /// One DoFn instance's share of the readers of its read.
@@ -80,6 +82,7 @@ impl Readers {
                 ack_deadline: Duration::from_micros(settings.finalize_deadline),
                 finality: runner.finality(),
                 linger: Duration::from_micros(settings.linger),
+                retry_for: Duration::from_micros(settings.retry),
             },
             bundle_began: host::now(),
         }
@@ -89,7 +92,7 @@ impl Readers {
         ReadRestriction((restriction.0).rescheduled(&self.settings.limits, host::now()))
     }
 
-    /// Begins a turn on a split. `load` makes a `SourceAdapter` of its pickled source.
+    /// Begins a turn on a split. `load` makes a `SourceAdapter` of each of its pickled sources.
     fn begin(
         &self,
         py: Python<'_>,
@@ -102,9 +105,31 @@ impl Readers {
         let (index, source) = element;
         let split = SplitId::new(index, source.as_bytes());
         let source = source.unbind();
-        let load = || in_python(|py| load.call1(py, (&source,)).map(PythonSource));
+        let load = || {
+            let adapters: Vec<_> = in_python(|py| load.call1(py, (&source,))?.extract(py))?;
+            Ok(Merged(adapters.into_iter().map(PythonSource).collect()))
+        };
         let turn = py.detach(|| host::ReadTurn::begin(cache, split, from, self.settings, load));
-        Ok(ReadTurn(Mutex::new(Some(turn.map_err(raise)?))))
+        Ok(ReadTurn(Mutex::new(Some(turn))))
+    }
+
+    /// Whether acknowledgements need another turn soon, and what to run when this one is finalized.
+    fn tend(
+        &self,
+        py: Python<'_>,
+        element: (i64, Bound<'_, PyBytes>),
+        at: &Resume,
+    ) -> (bool, Option<Commit>) {
+        let Some(cache) = self
+            .cache
+            .as_ref()
+            .filter(|_| self.settings.finality != Finality::Exact)
+        else {
+            return (false, None);
+        };
+        let split = SplitId::new(element.0, element.1.as_bytes());
+        let waiting = py.detach(|| cache.tend(split, &at.0));
+        (waiting.is_some(), waiting.flatten().map(Commit))
     }
 
     fn start_bundle(&mut self) {
@@ -126,7 +151,7 @@ impl Readers {
 /// One turn of one split. It is locked because a worker that shuts down closes it from another
 /// thread.
 #[pyclass(frozen, module = "wellhead._native")]
-pub(crate) struct ReadTurn(Mutex<Option<host::ReadTurn<PythonReader>>>);
+pub(crate) struct ReadTurn(Mutex<Option<host::ReadTurn<Reader>>>);
 
 #[pymethods]
 impl ReadTurn {
@@ -140,15 +165,19 @@ impl ReadTurn {
         let Some(budget) = turn.budget() else {
             return Ok(None);
         };
-        let records = py.detach(|| turn.read(budget)).map_err(raise)?;
+        let records = py.detach(|| turn.read(budget));
         let times: Vec<_> = records.iter().map(|record| record.timestamp).collect();
         pack(py, &times, records.into_iter().map(|record| record.value))
     }
 
-    fn finish(&self, py: Python<'_>) -> PyResult<(ReadRestriction, Option<Commit>)> {
+    fn finish(&self, py: Python<'_>) -> PyResult<(ReadRestriction, Option<Commit>, Option<PyErr>)> {
         let turn = lock(py, &self.0).take().ok_or_else(|| ended("the turn"))?;
         let end = py.detach(|| turn.finish()).map_err(raise)?;
-        Ok((ReadRestriction(end.residual), end.commit.map(Commit)))
+        Ok((
+            ReadRestriction(end.residual),
+            end.commit.map(Commit),
+            end.retried.map(raise),
+        ))
     }
 
     /// Closes the reader, unless the turn has finished.

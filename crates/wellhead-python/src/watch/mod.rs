@@ -8,6 +8,9 @@ mod watcher;
 
 use pyo3::prelude::*;
 use wellhead::files::FileMetadata;
+use wellhead::watch::OutputCodec;
+
+use crate::convert::in_python;
 
 pub(crate) use files::{FilePoll, check_pattern};
 pub(crate) use poll::PythonPoll;
@@ -27,5 +30,23 @@ impl Output {
             Self::Python(value) => Ok(value.bind(py).clone()),
             Self::LocalFile(file) => files::to_python(py, file),
         }
+    }
+}
+
+/// Holds a Beam coder.
+struct OutputCoder(Py<PyAny>);
+
+impl OutputCodec<Output> for OutputCoder {
+    fn encode(&self, output: &Output) -> wellhead::Result<Vec<u8>> {
+        in_python(|py| {
+            (self
+                .0
+                .call_method1(py, "encode", (output.to_python(py)?,))?)
+            .extract(py)
+        })
+    }
+
+    fn decode(&self, bytes: &[u8]) -> wellhead::Result<Output> {
+        in_python(|py| self.0.call_method1(py, "decode", (bytes,))).map(Output::Python)
     }
 }

@@ -58,6 +58,9 @@ impl KeyEncoder {
     }
 }
 
+/// The outputs, the time of those that have none, the watermark and the new cursor.
+type Listing<'py> = (Bound<'py, PyTuple>, i64, Option<i64>, Option<Vec<u8>>);
+
 /// Calls a Python poll function, and offers what it lists.
 #[pyclass(frozen, module = "wellhead._native")]
 pub(crate) struct PythonPoll {
@@ -80,16 +83,23 @@ impl PythonPoll {
 }
 
 impl PythonPoll {
-    pub(super) fn poll(&self, input: &Py<PyAny>, round: &mut Round<'_, Output>) -> Result<Promise> {
+    pub(super) fn poll(
+        &self,
+        input: &Py<PyAny>,
+        sides: &Py<PyAny>,
+        round: &mut Round<'_, Output>,
+    ) -> Result<Promise> {
         in_python(|py| {
             static STAMPED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
             let stamped =
                 STAMPED.import(py, "apache_beam.transforms.window", "TimestampedValue")?;
             let adapter = self.adapter.bind(py);
-            let (outputs, default_time, watermark): (Bound<'_, PyTuple>, i64, Option<i64>) =
-                adapter
-                    .call_method1(intern!(py, "poll"), (input,))?
-                    .extract()?;
+            let listing =
+                adapter.call_method1(intern!(py, "poll"), (input, round.cursor(), sides))?;
+            let (outputs, default_time, watermark, cursor): Listing<'_> = listing.extract()?;
+            if let Some(cursor) = cursor {
+                round.set_cursor(cursor);
+            }
             let mut times = EventTimes::new(adapter.getattr(intern!(py, "event_time"))?)?;
 
             let mut key = Vec::new();

@@ -1,6 +1,7 @@
 //! Termination conditions, built from the nested tuples of `wellhead._termination`.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -8,7 +9,7 @@ use pyo3::types::PyBytes;
 use wellhead::watch::{self, Limit, TerminationCondition, TerminationState};
 use wellhead::{Result, Timestamp};
 
-use crate::convert::{duration, in_python, raise};
+use crate::convert::{in_python, raise};
 
 /// Holds a `ConditionAdapter`, whose states are bytes and whose times are microseconds.
 struct PythonCondition(Py<PyAny>);
@@ -41,7 +42,14 @@ impl TerminationCondition<Py<PyAny>> for PythonCondition {
 /// `micros` takes an input to a duration in microseconds.
 fn limit(micros: Bound<'_, PyAny>) -> Limit<Py<PyAny>> {
     let micros = micros.unbind();
-    Arc::new(move |input| in_python(|py| duration(&micros.bind(py).call1((input,))?)))
+    Arc::new(move |input| {
+        in_python(|py| {
+            micros
+                .call1(py, (input,))?
+                .extract(py)
+                .map(Duration::from_micros)
+        })
+    })
 }
 
 pub(super) fn build(plan: &Bound<'_, PyAny>) -> PyResult<watch::Termination<Py<PyAny>>> {

@@ -2,13 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
+use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
 use wellhead::watch::{self, Polled, WatchClaim};
 
-use super::Output;
+use super::{Output, OutputCoder};
 use crate::chunk::{Chunk, pack};
-use crate::convert::{in_python, lock, raise};
+use crate::convert::{lock, raise};
 use crate::stage::Resume;
 
 /// Keeps a chunk small enough to cross a shuffle, where a runner does not fuse it away.
@@ -21,26 +22,19 @@ pub(crate) struct WatchRestriction(pub(super) watch::WatchRestriction<Output>);
 #[pymethods]
 impl WatchRestriction {
     #[staticmethod]
-    fn decode(py: Python<'_>, encoded: &[u8], decode_output: Py<PyAny>) -> PyResult<Self> {
-        let output = |bytes: &[u8]| in_python(|py| decode_output.call1(py, (bytes,)));
-        py.detach(|| watch::WatchRestriction::decode(encoded, |b| output(b).map(Output::Python)))
-            .map(Self)
-            .map_err(raise)
+    fn decode(py: Python<'_>, encoded: &[u8], output_coder: Py<PyAny>) -> PyResult<Self> {
+        let coder = OutputCoder(output_coder);
+        let decoded = py.detach(|| watch::WatchRestriction::decode(encoded, &coder));
+        decoded.map(Self).map_err(raise)
     }
 
     fn encode<'py>(
         &self,
         py: Python<'py>,
-        encode_output: Py<PyAny>,
+        output_coder: Py<PyAny>,
     ) -> PyResult<Bound<'py, PyBytes>> {
-        let output = |output: &Output| {
-            in_python(|py| {
-                encode_output
-                    .call1(py, (output.to_python(py)?,))?
-                    .extract(py)
-            })
-        };
-        let encoded = py.detach(|| self.0.encode(output)).map_err(raise)?;
+        let coder = OutputCoder(output_coder);
+        let encoded = py.detach(|| self.0.encode(&coder)).map_err(raise)?;
         Ok(PyBytes::new(py, &encoded))
     }
 
@@ -53,11 +47,18 @@ impl WatchRestriction {
     }
 
     #[getter]
-    fn seen_keys(&self) -> usize {
+    fn size(&self) -> usize {
         match &self.0 {
-            watch::WatchRestriction::Polling(polling) => polling.seen_keys(),
-            watch::WatchRestriction::Replay(_) => 0,
+            watch::WatchRestriction::Polling(polling) => polling.size(),
+            watch::WatchRestriction::Replay(outputs) => 16 * outputs.len(),
         }
+    }
+
+    fn drained(&self, output_coder: Py<PyAny>) -> PyResult<Self> {
+        self.0
+            .drained(&OutputCoder(output_coder))
+            .map(Self)
+            .map_err(raise)
     }
 
     /// The round that makes no poll: a replay's outputs, or else nothing, with all the work left.
@@ -66,28 +67,63 @@ impl WatchRestriction {
             watch::WatchRestriction::Polling(polling) => (Arc::default(), Some(polling)),
             watch::WatchRestriction::Replay(outputs) => (outputs, None),
         };
-        Round(Polled {
-            outputs,
-            late: 0,
-            residual,
-        })
+        Round::from(Polled::unpolled(outputs, residual))
     }
 }
 
-/// The new outputs of a poll, and what is left after it.
+/// The new outputs of a round, and what is left after it.
 #[pyclass(frozen, module = "wellhead._native")]
-pub(crate) struct Round(pub(super) Polled<Output>);
+pub(crate) struct Round {
+    polled: Polled<Output>,
+    /// Whether the poll function was called.
+    #[pyo3(get)]
+    pub(super) called: bool,
+    /// The transient exception after which the poll is to be tried again.
+    #[pyo3(get)]
+    pub(super) error: Option<Py<PyBaseException>>,
+    #[pyo3(get)]
+    pub(super) nears_limit: bool,
+}
+
+impl From<Polled<Output>> for Round {
+    fn from(polled: Polled<Output>) -> Self {
+        Self {
+            polled,
+            called: false,
+            error: None,
+            nears_limit: false,
+        }
+    }
+}
 
 #[pymethods]
 impl Round {
     #[getter]
     fn late(&self) -> usize {
-        self.0.late
+        self.polled.late
+    }
+
+    #[getter]
+    fn emitted(&self) -> usize {
+        self.polled.outputs.len()
+    }
+
+    #[getter]
+    fn dropped(&self) -> usize {
+        self.polled.dropped
+    }
+
+    #[getter]
+    fn seen_keys(&self) -> Option<usize> {
+        self.polled.residual.as_ref().map(watch::Polling::seen_keys)
     }
 
     #[getter]
     fn resume(&self) -> Option<Resume> {
-        self.0.residual.as_ref().map(|next| Resume(next.resume))
+        self.polled
+            .residual
+            .as_ref()
+            .map(|next| Resume(next.resume))
     }
 
     /// The outputs, oldest first. With `pair`, each is `(input, output)`.
@@ -98,7 +134,7 @@ impl Round {
             false => output.to_python(py),
         };
         let mut chunks = Vec::new();
-        for outputs in self.0.outputs.chunks(LARGEST_CHUNK) {
+        for outputs in self.polled.outputs.chunks(LARGEST_CHUNK) {
             let times: Vec<_> = outputs.iter().map(|output| output.timestamp).collect();
             let values = outputs.iter().map(|output| element(&output.value));
             chunks.extend(pack(py, &times, values.collect::<PyResult<Vec<_>>>()?)?);
@@ -124,7 +160,7 @@ impl WatchTracker {
 
     /// Claims `round`, or with `None` leave to begin.
     fn try_claim(&self, py: Python<'_>, round: Option<&Round>) -> bool {
-        let claim = round.map_or(WatchClaim::Begin, |Round(polled)| {
+        let claim = round.map_or(WatchClaim::Begin, |Round { polled, .. }| {
             WatchClaim::Round(Arc::clone(&polled.outputs), polled.residual.clone())
         });
         lock(py, &self.0).try_claim(claim)

@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use wellhead::host::{fresh_ticket, now};
-use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, WatchSpec};
+use wellhead::testing::check_poll_fn;
+use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, Polled, WatchSpec};
 use wellhead::{Result, Timestamp};
 
-use super::{FilePoll, PythonPoll, Round, WatchRestriction, termination};
+use super::{FilePoll, Output, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
 use crate::convert::{in_python, raise};
+use crate::testing::assertion;
 
 #[derive(FromPyObject)]
 enum Poll {
@@ -23,8 +26,11 @@ struct Settings<'py> {
     interval: u64,
     termination: Bound<'py, PyAny>,
     start: Option<i64>,
-    dedup: bool,
-    cursor_lateness: Option<u64>,
+    retention: Option<String>,
+    lateness: u64,
+    max_outputs: usize,
+    max_bytes: usize,
+    retry: u64,
     hash: String,
     clock: Option<Py<PyAny>>,
 }
@@ -34,6 +40,7 @@ struct Settings<'py> {
 pub(crate) struct Watcher {
     spec: WatchSpec<Py<PyAny>>,
     poll: Poll,
+    coder: OutputCoder,
     /// The user's clock for termination, in microseconds.
     clock: Option<Py<PyAny>>,
 }
@@ -52,14 +59,13 @@ impl Watcher {
 #[pymethods]
 impl Watcher {
     #[new]
-    fn new(poll: Poll, settings: Settings<'_>) -> PyResult<Self> {
-        let (cadence, dedup) = match (settings.dedup, settings.cursor_lateness) {
-            (false, _) => (Cadence::Ticks, Dedup::Off),
-            (true, None) => (Cadence::Pause, Dedup::AllKeys),
-            (true, Some(micros)) => {
-                let lateness = Duration::from_micros(micros);
-                (Cadence::Pause, Dedup::TimestampCursor { lateness })
-            }
+    fn new(poll: Poll, output_coder: Py<PyAny>, settings: Settings<'_>) -> PyResult<Self> {
+        let lateness = Duration::from_micros(settings.lateness);
+        let (cadence, dedup) = match settings.retention.as_deref() {
+            None => (Cadence::Ticks, Dedup::Off),
+            Some("recent") => (Cadence::Pause, Dedup::TimestampCursor { lateness }),
+            Some("listed") => (Cadence::Pause, Dedup::WhileListed),
+            Some(_) => (Cadence::Pause, Dedup::AllKeys),
         };
         let spec = WatchSpec {
             interval: Duration::from_micros(settings.interval),
@@ -71,10 +77,14 @@ impl Watcher {
                 "sha256" => KeyHash::Sha256,
                 _ => KeyHash::Murmur3,
             },
+            max_outputs: settings.max_outputs,
+            max_bytes: settings.max_bytes,
+            retry_for: Duration::from_micros(settings.retry),
         };
         Ok(Self {
             spec,
             poll,
+            coder: OutputCoder(output_coder),
             clock: settings.clock,
         })
     }
@@ -97,18 +107,63 @@ impl Watcher {
         })
     }
 
-    fn poll(&self, py: Python<'_>, input: Py<PyAny>, from: &WatchRestriction) -> PyResult<Round> {
-        let watch::WatchRestriction::Polling(from) = &from.0 else {
+    /// Runs the test kit on the poll functions that `make` gives, under these settings.
+    fn check(
+        &self,
+        input: Bound<'_, PyAny>,
+        make: Py<PyAny>,
+        name: Py<PyAny>,
+        rounds: usize,
+        seeds: Vec<u64>,
+    ) -> PyResult<()> {
+        let py = input.py();
+        let (input, sides) = (&input.unbind(), &PyDict::new(py).into_any().unbind());
+        let make = || {
+            let poll: Py<PythonPoll> = in_python(|py| Ok(make.call0(py)?.extract(py)?))?;
+            Ok(move |round: &mut watch::Round<'_, _>| poll.get().poll(input, sides, round))
+        };
+        let name = |o: &Output| in_python(|py| name.call1(py, (o.to_python(py)?,))?.extract(py));
+        check_poll_fn(&self.spec, input, &self.coder, make, name, rounds, seeds)
+            .map_err(|finding| assertion(py, finding))
+    }
+
+    /// The round after `restriction`. `sides` go to a Python poll function as they are.
+    #[pyo3(signature = (input, sides, restriction, ceiling=None))]
+    fn round(
+        &self,
+        py: Python<'_>,
+        input: Py<PyAny>,
+        sides: Py<PyAny>,
+        restriction: &WatchRestriction,
+        ceiling: Option<i64>,
+    ) -> PyResult<Round> {
+        let watch::WatchRestriction::Polling(from) = &restriction.0 else {
             return Err(PyValueError::new_err("a replay is not polled"));
         };
+        let ticket = fresh_ticket();
         let polled = py.detach(|| {
-            let mut round = self.spec.open_round(from, now())?;
-            let promise = match &self.poll {
-                Poll::Python(poll) => poll.get().poll(&input, &mut round),
-                Poll::Files(poll) => poll.get().poll(&input, &mut round),
-            }?;
-            (self.spec).close_round(round, promise, self.clocks()?, fresh_ticket())
+            let poll = |round: &mut watch::Round<'_, _>| match &self.poll {
+                Poll::Python(poll) => poll.get().poll(&input, &sides, round),
+                Poll::Files(poll) => poll.get().poll(&input, round),
+            };
+            (self.spec).round(from, &self.coder, || self.clocks(), ticket, poll)
         });
-        polled.map(Round).map_err(raise)
+        let (mut polled, error) = match polled {
+            Ok(polled) => (polled, None),
+            Err(error) => match self.spec.retry(from, &error, now(), ticket) {
+                Some(again) => (Polled::unpolled([].into(), Some(again)), Some(raise(error))),
+                None => return Err(raise(error)),
+            },
+        };
+        polled.hold_at(from, ceiling.map_or(Timestamp::MAX, Timestamp::from_micros));
+        let nears_limit = polled
+            .residual
+            .as_ref()
+            .is_some_and(|r| self.spec.nears_limit(r));
+        let mut round = Round::from(polled);
+        round.called = !from.holds_outputs();
+        round.error = error.map(|error| error.into_value(py));
+        round.nears_limit = nears_limit;
+        Ok(round)
     }
 }

@@ -108,9 +108,10 @@ impl<L: Lister> PollFn for MatchFiles<L> {
         }
         // While newer files keep turning up, their times are the best reading of the storage's
         // clock. A quiet folder follows the poll time, so that its windows close.
-        Ok(Promise::Watermark(match newest {
+        let watermark = match newest {
             Some(modified) if newest > round.newest() => modified.min(now),
             _ => now,
-        }))
+        };
+        Ok(Promise::Watermark(watermark - round.lateness()))
     }
 }

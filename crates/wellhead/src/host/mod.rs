@@ -3,6 +3,7 @@
 //! No lock in here is held while a source's code runs.
 
 mod commit;
+mod merged;
 mod readers;
 mod runner;
 mod stage;
@@ -14,6 +15,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use wellhead_core::{Ticket, Timestamp};
 
 pub use commit::{Commit, CommitReport};
+pub use merged::{Merged, MergedReader, Positions};
 pub use readers::{ReaderCache, SplitId};
 pub use runner::Runner;
 pub use stage::{Deferral, Hold, Stage, StageId};

@@ -108,8 +108,14 @@ impl Stage {
         let mut delay = residual.due.since(now());
         // Restrictions that take their turns together each see the others' old watermarks. Without
         // a second report, windows would close a whole interval late.
-        if watermark < residual.watermark && from.watermark < residual.watermark {
-            delay = delay.min(REPORT_AGAIN);
+        // And the one that held this back may end, with no residual to report on.
+        if watermark < residual.watermark {
+            let advanced = from.watermark < residual.watermark;
+            delay = delay.min(if advanced {
+                REPORT_AGAIN
+            } else {
+                10 * REPORT_AGAIN
+            });
         }
         let watermark = watermark.min(self.runner.latest_watermark());
         Deferral { watermark, delay }

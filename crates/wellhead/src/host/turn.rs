@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use wellhead_core::read::{
-    AckQueue, Acknowledgement, Allowance, Budget, CheckpointMark, Finality, ReadLimits,
+    AckQueue, Acknowledgement, Allowance, Budget, CheckpointMark, Finality, Progress, ReadLimits,
     ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamped};
@@ -21,8 +21,11 @@ pub struct ReadSettings {
     pub ack_deadline: Duration,
     /// What it means when the runner finalizes a bundle.
     pub finality: Finality,
-    /// How long a split that has ended waits for acknowledgements that need further turns.
+    /// How long a split that has ended waits for acknowledgements that need further turns. With
+    /// zero they are dropped.
     pub linger: Duration,
+    /// How long transient errors are retried before one fails the bundle.
+    pub retry_for: Duration,
 }
 
 /// What a turn leaves behind.
@@ -31,10 +34,12 @@ pub struct TurnEnd {
     pub residual: ReadRestriction,
     /// To be run once the turn's records are committed, if anything waits for that.
     pub commit: Option<Commit>,
+    /// The transient error after which the residual starts again from the last mark.
+    pub retried: Option<Error>,
 }
 
 /// Drives a reader for one turn: [`Self::read`] while there is a [`Self::budget`], then
-/// [`Self::finish`]. Dropping it instead, after an error say, closes the reader.
+/// [`Self::finish`], which reports any error of the reader. Dropping it instead closes the reader.
 pub struct ReadTurn<R: UnboundedReader> {
     cache: Arc<ReaderCache<R>>,
     split: SplitId,
@@ -43,7 +48,7 @@ pub struct ReadTurn<R: UnboundedReader> {
     session: Session<R>,
     allowance: Allowance,
     began: Instant,
-    status: ReadStatus,
+    status: Result<ReadStatus>,
 }
 
 impl<R: UnboundedReader> ReadTurn<R> {
@@ -55,83 +60,86 @@ impl<R: UnboundedReader> ReadTurn<R> {
         from: &ReadRestriction,
         settings: ReadSettings,
         source: impl FnOnce() -> Result<S>,
-    ) -> Result<Self> {
+    ) -> Self {
         let parked = from.resume().and_then(|at| cache.take(split, at.ticket));
-        let session = match parked {
-            Some(session) => session,
-            None => Session {
-                reader: match from {
-                    ReadRestriction::Reading(reading) => {
-                        let mark = reading.mark.as_deref().map(S::Mark::decode).transpose()?;
-                        Some(Open(source()?.open(mark)?))
-                    }
-                    _ => None,
-                },
-                acks: Arc::new(Mutex::new(AckQueue::new(
-                    settings.finality,
-                    settings.ack_deadline,
-                ))),
-            },
+        let mut session = parked.unwrap_or_else(|| Session {
+            reader: None,
+            acks: Arc::new(Mutex::new(AckQueue::new(
+                settings.finality,
+                settings.ack_deadline,
+            ))),
+            busy: false,
+        });
+        let mut limits = settings.limits.shared_with(cache.busy());
+        let status = match from {
+            ReadRestriction::Reading(reading) if !reading.bounds.reached(now()) => {
+                limits = reading.bounds.narrow(limits, now());
+                open(&mut session, reading.mark.as_deref(), source).map(|()| ReadStatus::More)
+            }
+            _ => Ok(ReadStatus::Finished),
         };
-        Ok(Self {
+        Self {
             cache: Arc::clone(cache),
             split,
             from: from.clone(),
             settings,
-            status: match session.reader {
-                Some(_) => ReadStatus::More,
-                None => ReadStatus::Finished,
-            },
             session,
-            allowance: Allowance::new(settings.limits),
+            allowance: Allowance::new(limits),
             began: Instant::now(),
-        })
+            status,
+        }
     }
 
     /// The budget of the next chunk, or `None` when the turn should finish.
     pub fn budget(&self) -> Option<Budget> {
         match self.status {
-            ReadStatus::More => self.allowance.next(self.began.elapsed()),
-            ReadStatus::Idle | ReadStatus::Finished => None,
+            Ok(ReadStatus::More) => self.allowance.next(self.began.elapsed()),
+            _ => None,
         }
     }
 
     /// Reads a chunk, which may be empty. Emit it before the next call.
-    pub fn read(&mut self, budget: Budget) -> Result<Vec<Timestamped<R::Record>>> {
+    pub fn read(&mut self, budget: Budget) -> Vec<Timestamped<R::Record>> {
         let mut chunk = Vec::new();
         if let Some(Open(reader)) = &mut self.session.reader {
-            self.status = reader.read(&mut chunk, budget)?;
+            self.status = reader.read(&mut chunk, budget);
         }
         if chunk.len() > budget.records {
-            return Err(Error::new(
-                ErrorKind::Contract,
-                format!(
-                    "{}::read gave {} records, but its budget was {}",
-                    std::any::type_name::<R>(),
-                    chunk.len(),
-                    budget.records
-                ),
-            ));
+            let (reader, records) = (std::any::type_name::<R>(), chunk.len());
+            let message = format!("{reader}::read gave {records} records for {budget:?}");
+            self.status = Err(Error::new(ErrorKind::Contract, message));
+        }
+        if self.status.is_err() {
+            chunk.clear();
         }
         self.allowance.spend(chunk.len());
-        Ok(chunk)
+        chunk
     }
 
-    /// Checkpoints the reader, then parks it, or closes it if its split has ended.
+    /// Checkpoints the reader, then parks it, or closes it if its split has ended or it has failed.
     pub fn finish(mut self) -> Result<TurnEnd> {
-        let (mut residual, acknowledgement) = self.checkpoint()?;
+        let status = std::mem::replace(&mut self.status, Ok(ReadStatus::Finished));
+        self.session.busy = matches!(status, Ok(ReadStatus::More));
+        let (mut residual, acknowledgement, retried) = match status.and_then(|s| self.checkpoint(s))
+        {
+            Ok((residual, acknowledgement)) => (residual, acknowledgement, None),
+            Err(error) => match self.retry(&error) {
+                Some(residual) => (residual, None, Some(error)),
+                None => return Err(error),
+            },
+        };
         let now = now();
         let acks = Arc::clone(&self.session.acks);
         let mut receipt = lock(&acks).checkpoint(acknowledgement, now);
         if residual == ReadRestriction::Finished {
-            self.session.reader = None;
+            (self.session.reader, self.session.busy) = (None, false);
             if lock(&acks).needs_turns() {
                 let until = match self.from {
                     ReadRestriction::Closing { until, .. } => until,
                     _ => now + self.settings.linger,
                 };
                 residual = ReadRestriction::closing(until, now, fresh_ticket());
-                if residual == ReadRestriction::Finished {
+                if residual == ReadRestriction::Finished && !self.settings.linger.is_zero() {
                     receipt = lock(&acks).last_turn();
                 }
             }
@@ -142,21 +150,51 @@ impl<R: UnboundedReader> ReadTurn<R> {
         Ok(TurnEnd {
             residual,
             commit: receipt.map(|receipt| Commit { acks, receipt }),
+            retried,
         })
     }
 
-    fn checkpoint(&mut self) -> Result<(ReadRestriction, Option<Acknowledgement>)> {
+    fn checkpoint(
+        &mut self,
+        status: ReadStatus,
+    ) -> Result<(ReadRestriction, Option<Acknowledgement>)> {
         let (ReadRestriction::Reading(from), Some(Open(reader))) =
             (&self.from, &mut self.session.reader)
         else {
             return Ok((ReadRestriction::Finished, None));
         };
-        let watermark = reader.watermark()?;
+        let (watermark, backlog) = (reader.watermark()?, reader.backlog()?);
         let checkpoint = reader.checkpoint()?;
-        // Encoded before the acknowledgement can run, so nothing that it does can move the mark.
-        let mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
-        let limits = &self.settings.limits;
-        let residual = from.after_turn(self.status, watermark, mark, limits, now(), fresh_ticket());
+        let progress = Progress {
+            status,
+            records: self.allowance.spent(),
+            watermark,
+            backlog,
+            // Encoded before the acknowledgement can run, so nothing it does can move the mark.
+            mark: checkpoint.mark.map(|mark| mark.encode()).transpose()?,
+        };
+        let residual = from.after_turn(progress, &self.settings.limits, now(), fresh_ticket());
         Ok((residual, checkpoint.acknowledgement))
     }
+
+    fn retry(&mut self, error: &Error) -> Option<ReadRestriction> {
+        (self.session.reader, self.session.busy) = (None, false);
+        let ReadRestriction::Reading(from) = &self.from else {
+            return None;
+        };
+        let (records, limit) = (self.allowance.spent(), self.settings.retry_for);
+        from.retry(error, records, limit, now(), fresh_ticket())
+    }
+}
+
+fn open<S: UnboundedSource>(
+    session: &mut Session<S::Reader>,
+    mark: Option<&[u8]>,
+    source: impl FnOnce() -> Result<S>,
+) -> Result<()> {
+    if session.reader.is_none() {
+        let mark = mark.map(S::Mark::decode).transpose()?;
+        session.reader = Some(Open(source()?.open(mark)?));
+    }
+    Ok(())
 }

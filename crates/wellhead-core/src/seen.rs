@@ -5,7 +5,7 @@ use crate::{Result, Timestamp};
 
 /// 16 bytes a key, or 24 when keys are retired by time.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct SeenSet {
+pub(crate) struct SeenSet {
     /// Strictly ascending.
     hashes: Vec<u128>,
     /// The event time of each hash, or empty when keys are kept for ever.
@@ -13,11 +13,25 @@ pub(super) struct SeenSet {
 }
 
 impl SeenSet {
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.hashes.len()
     }
 
-    pub(super) fn contains(&self, hash: u128) -> bool {
+    pub(crate) fn size(&self) -> usize {
+        16 * self.hashes.len() + 8 * self.times.len()
+    }
+
+    /// The set of `hashes`, kept for ever.
+    pub(crate) fn of(mut hashes: Vec<u128>) -> Self {
+        hashes.sort_unstable();
+        hashes.dedup();
+        Self {
+            hashes,
+            times: Vec::new(),
+        }
+    }
+
+    pub(crate) fn contains(&self, hash: u128) -> bool {
         // Hashes are uniform, so a hash's value says where it lies to within about the square root
         // of the length. Searching there first saves most cache misses of a binary search.
         let length = self.hashes.len();
@@ -32,7 +46,7 @@ impl SeenSet {
     }
 
     /// This set and `added`, which is sorted and holds no hash of this set, kept for ever.
-    pub(super) fn with(&self, added: &[(u128, Timestamp)]) -> Self {
+    pub(crate) fn with(&self, added: &[(u128, Timestamp)]) -> Self {
         let mut hashes = Vec::with_capacity(self.len() + added.len());
         let mut rest = self.hashes.as_slice();
         for &(hash, _) in added {
@@ -50,7 +64,7 @@ impl SeenSet {
 
     /// This set and `added`, less every key whose time is before `floor`. A key that was stored
     /// without a time, because retirement was off then, is never retired.
-    pub(super) fn with_retiring(&self, added: &[(u128, Timestamp)], floor: Timestamp) -> Self {
+    pub(crate) fn with_retiring(&self, added: &[(u128, Timestamp)], floor: Timestamp) -> Self {
         let times = self.times.iter().copied();
         let old = self.hashes.iter().copied();
         let mut kept: Vec<_> = old
@@ -64,14 +78,14 @@ impl SeenSet {
         Self { hashes, times }
     }
 
-    pub(super) fn write(&self, writer: &mut Writer) -> Result<()> {
+    pub(crate) fn write(&self, writer: &mut Writer) -> Result<()> {
         writer.put(&(self.len(), !self.times.is_empty()))?;
         writer.put_packed(self.hashes.iter().map(|hash| hash.to_le_bytes()));
         writer.put_packed(self.times.iter().map(|time| time.micros().to_le_bytes()));
         Ok(())
     }
 
-    pub(super) fn read(reader: &mut Reader<'_>) -> Result<Self> {
+    pub(crate) fn read(reader: &mut Reader<'_>) -> Result<Self> {
         let (length, timed): (usize, bool) = reader.take()?;
         let hashes = reader.take_packed(length)?.iter();
         let hashes: Vec<_> = hashes.map(|bytes| u128::from_le_bytes(*bytes)).collect();

@@ -1,0 +1,272 @@
+//! The rules that take an input from one round to the next.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::held::Held;
+use super::{Cadence, Clocks, Dedup, OutputCodec, Outputs, Polling, Promise, Round, WatchSpec};
+use crate::retry::{Failing, LONGEST_PAUSE};
+use crate::seen::SeenSet;
+use crate::{Error, ErrorKind, Result, Resume, Ticket, Timestamp, Timestamped};
+
+/// The result of a round.
+#[derive(Debug)]
+pub struct Polled<O> {
+    /// What to emit, oldest first, before the residual's watermark is announced.
+    pub outputs: Outputs<O>,
+    /// How many of them lie behind the watermark that the round began with.
+    pub late: usize,
+    /// How many offers were dropped as seen.
+    pub dropped: usize,
+    /// How to carry on, or `None` if this round was the last.
+    pub residual: Option<Polling>,
+}
+
+impl<O> Polled<O> {
+    /// Keeps the watermark from passing `ceiling` after the round on `from`. A runner discards a
+    /// window's side inputs once the watermark has passed the window.
+    pub fn hold_at(&mut self, from: &Polling, ceiling: Timestamp) {
+        if let Some(Polling { resume, .. }) = &mut self.residual {
+            resume.watermark = resume.watermark.min(ceiling).max(from.resume.watermark);
+        }
+    }
+
+    /// A round that makes no poll.
+    pub fn unpolled(outputs: Outputs<O>, residual: Option<Polling>) -> Self {
+        Self {
+            outputs,
+            late: 0,
+            dropped: 0,
+            residual,
+        }
+    }
+}
+
+impl<I> WatchSpec<I> {
+    /// The restriction of an input that has just arrived, with the event time `watermark`.
+    pub fn initial(
+        &self,
+        input: &I,
+        watermark: Timestamp,
+        now: Clocks,
+        ticket: Ticket,
+    ) -> Result<Polling> {
+        let due = self.start.unwrap_or(now.wall);
+        Ok(Polling {
+            resume: Resume {
+                ticket,
+                due,
+                watermark,
+            },
+            tick: due,
+            hash: self.hash,
+            newest: None,
+            cursor: None,
+            failing: None,
+            termination: self.termination.for_new_input(now.termination, input)?,
+            held: None,
+            seen: Arc::default(),
+        })
+    }
+
+    /// The same work, due no later than one pause from `now` once the start has passed.
+    pub fn rescheduled(&self, polling: &Polling, now: Timestamp) -> Polling {
+        let mut same = polling.clone();
+        if polling.failing.is_some() {
+            same.resume.due = polling.resume.due_within(now, LONGEST_PAUSE);
+        } else if self.cadence == Cadence::Pause {
+            let from = self.start.map_or(now, |start| start.max(now));
+            same.resume.due = polling.resume.due_within(from, self.interval);
+        }
+        same
+    }
+
+    /// Makes the round after `from`. It calls `poll`, unless an earlier round held outputs back.
+    ///
+    /// `clocks` is read again after the poll, so that a slow one counts toward termination.
+    pub fn round<O>(
+        &self,
+        from: &Polling,
+        codec: &impl OutputCodec<O>,
+        clocks: impl Fn() -> Result<Clocks>,
+        ticket: Ticket,
+        poll: impl FnOnce(&mut Round<'_, O>) -> Result<Promise>,
+    ) -> Result<Polled<O>> {
+        let mut next = from.clone();
+        next.failing = None;
+        let (outputs, held, dropped) = match &from.held {
+            Some(held) => {
+                let (outputs, rest) = held.take(self.max_outputs, codec)?;
+                (outputs, rest, 0)
+            }
+            None => {
+                let mut round = self.open_round(from, clocks()?.wall)?;
+                let promise = poll(&mut round)?;
+                let dropped = round.dropped;
+                let (mut outputs, watermark) = self.close_round(round, promise, &mut next);
+                let later = outputs.split_off(self.max_outputs.min(outputs.len()));
+                let later = later
+                    .iter()
+                    .map(|o| Ok((o.timestamp, codec.encode(&o.value)?)));
+                let held = Held {
+                    outputs: later.collect::<Result<_>>()?,
+                    watermark,
+                };
+                (outputs, held, dropped)
+            }
+        };
+        let now = clocks()?;
+        let last =
+            self.update_termination(from, &mut next, !outputs.is_empty(), now.termination)?;
+        let held = Held {
+            watermark: if last { Timestamp::MAX } else { held.watermark },
+            ..held
+        };
+        // With the last poll made, the watermark follows the held outputs alone.
+        let oldest_held = held.outputs.first().map(|&(time, _)| time);
+        let watermark = held.watermark.min(oldest_held.unwrap_or(Timestamp::MAX));
+        next.held = oldest_held.map(|_| Arc::new(held));
+        next.tick = from.tick + self.interval;
+        let due = match self.cadence {
+            Cadence::Pause => now.wall + self.interval,
+            Cadence::Ticks => next.tick,
+        };
+        next.resume = from.resume.next(ticket, due, watermark);
+        let goes_on = next.held.is_some() || watermark < Timestamp::MAX;
+        if goes_on {
+            self.check_size(&next)?;
+        }
+        Ok(Polled {
+            late: outputs.partition_point(|output| output.timestamp < from.resume.watermark),
+            outputs: outputs.into(),
+            dropped,
+            residual: goes_on.then_some(next),
+        })
+    }
+
+    /// How to carry on after the round from `from` failed with `error`, if it is to be tried again.
+    pub fn retry(
+        &self,
+        from: &Polling,
+        error: &Error,
+        now: Timestamp,
+        ticket: Ticket,
+    ) -> Option<Polling> {
+        if error.kind() != ErrorKind::Transient {
+            return None;
+        }
+        let (failing, due) = Failing::after(from.failing, self.retry_for, now, ticket)?;
+        Some(Polling {
+            resume: from.resume.next(ticket, due, Timestamp::MIN),
+            failing: Some(failing),
+            ..from.clone()
+        })
+    }
+
+    /// Whether `polling` has used three quarters of the size that it may have.
+    pub fn nears_limit(&self, polling: &Polling) -> bool {
+        polling.size() > self.max_bytes / 4 * 3
+    }
+
+    fn open_round<'a, O>(&self, from: &'a Polling, now: Timestamp) -> Result<Round<'a, O>> {
+        if from.hash != self.hash {
+            return Err(Error::new(
+                ErrorKind::State,
+                format!(
+                    "the stored keys of this Watch were hashed with {:?}, but it is set to {:?} \
+                     and would emit everything again. Resume with the stored hash.",
+                    from.hash, self.hash
+                ),
+            ));
+        }
+        Ok(Round {
+            from,
+            dedup: self.dedup,
+            time: match self.cadence {
+                Cadence::Pause => now,
+                Cadence::Ticks => from.tick,
+            },
+            keys: HashMap::new(),
+            listed_again: Vec::new(),
+            dropped: 0,
+            cursor: None,
+            outputs: Vec::new(),
+        })
+    }
+
+    /// Takes what the poll found into `next`. Gives its outputs, oldest first, and its watermark.
+    fn close_round<O>(
+        &self,
+        round: Round<'_, O>,
+        promise: Promise,
+        next: &mut Polling,
+    ) -> (Vec<Timestamped<O>>, Timestamp) {
+        let mut outputs = round.outputs;
+        outputs.sort_by_key(|output| output.timestamp);
+        next.newest = match self.dedup {
+            Dedup::TimestampCursor { .. } => next.newest.max(outputs.last().map(|o| o.timestamp)),
+            Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => None,
+        };
+        let floor = self.dedup.floor(next.newest);
+        if self.dedup == Dedup::WhileListed {
+            next.seen = Arc::new(SeenSet::of(round.listed_again));
+        }
+        if !round.keys.is_empty() {
+            let mut added: Vec<_> = round.keys.into_iter().collect();
+            added.sort_unstable();
+            next.seen = Arc::new(match floor {
+                Some(floor) => next.seen.with_retiring(&added, floor),
+                None => next.seen.with(&added),
+            });
+        }
+        if round.cursor.is_some() {
+            next.cursor = round.cursor;
+        }
+        let watermark = match promise {
+            // Nothing can follow an output at the end of time.
+            _ if next.newest == Some(Timestamp::MAX) => Timestamp::MAX,
+            Promise::Complete => Timestamp::MAX,
+            Promise::Watermark(watermark) => watermark,
+            Promise::Inferred => (outputs.first().map(|output| output.timestamp))
+                .or(floor)
+                .unwrap_or(Timestamp::MIN),
+        };
+        (outputs, watermark)
+    }
+
+    /// Whether there is to be no further poll. A round of held outputs is no poll, and decides
+    /// nothing.
+    fn update_termination(
+        &self,
+        from: &Polling,
+        next: &mut Polling,
+        emitted: bool,
+        now: Timestamp,
+    ) -> Result<bool> {
+        if emitted {
+            (self.termination).on_seen_new_output(now, &mut next.termination)?;
+        }
+        if from.held.is_some() {
+            return Ok(false);
+        }
+        self.termination.on_poll_complete(&mut next.termination)?;
+        self.termination.can_stop_polling(now, &next.termination)
+    }
+
+    fn check_size(&self, next: &Polling) -> Result<()> {
+        if next.size() <= self.max_bytes {
+            return Ok(());
+        }
+        Err(Error::new(
+            ErrorKind::Configuration,
+            format!(
+                "Watch would keep {} bytes for one input ({} seen keys, and any outputs held \
+                 back), which is more than max_state_bytes={}. Keep fewer keys with \
+                 retention=\"recent\" or retention=\"listed\", or raise the limit.",
+                next.size(),
+                next.seen_keys(),
+                self.max_bytes
+            ),
+        ))
+    }
+}

@@ -1,0 +1,119 @@
+"""The options of the read and of Watch, on FnApiRunner, Prism and Flink."""
+
+import math
+import os
+
+import apache_beam as beam
+import pytest
+from apache_beam.transforms.window import FixedWindows, TimestampedValue
+
+from support.counting import Numbers
+from support.pipelines import metrics
+from support.polls import Listings
+from support.sources import BatchReader, Fail, Idle, IdSource, Record, Source, records
+from wellhead import (
+    MatchContinuously,
+    PollResult,
+    ReadAllFromUnboundedSources,
+    ReadFromUnboundedSource,
+    Watch,
+    after_iterations,
+)
+
+pytestmark = pytest.mark.parametrize("run", ["fn_api", "prism", "flink"], indirect=True)
+
+QUIET = [Idle(until=math.inf)]
+
+
+def test_the_options_of_the_read(run, journal):
+    reads = {
+        "deduped": (IdSource([[*records(["a1", "b1"]), Idle(), Record("a2")], records("b")]), {}),
+        "counted": (Source([QUIET, records(range(99)), QUIET], journal), {"max_num_records": 40}),
+        "timed": (Source([[Record("a"), *QUIET]]), {"max_read_time": 4}),
+        "lists": (Source([records(range(50))], reader_class=BatchReader), {"batches": True}),
+        "retried": (Source([[Record("a"), Idle(), Fail(), Record("b")]], journal, name=7), {}),
+    }
+
+    def build(p):
+        for kind, (source, arguments) in reads.items():
+            p | kind >> ReadFromUnboundedSource(source, 0.2, **arguments) | journal.sink(kind)
+
+    counted = metrics(run(build))
+    assert sorted(value[0] for value in journal.values("deduped")) == ["a", "b"]
+    assert journal.values("counted") == list(range(40))
+    assert [1, 40] in journal.values("ack")
+    assert journal.values("timed") == ["a"]
+    assert [n for batch in journal.values("lists") for n in batch] == list(range(50))
+    assert journal.values("retried") == ["a", "b"]
+    assert (counted["records"], counted["duplicates_dropped"], counted["retries"]) == (97, 2, 1)
+
+
+def test_a_watch_feeds_sources_to_the_read(run, journal):
+    def build(p):
+        (
+            p
+            | beam.Create(["topic"])
+            | Watch(Listings(journal, {"topic": [[0], [0, 1], [0, 1, 2]]}), 0.3)
+            | beam.MapTuple(lambda _, partition: Numbers())
+            | ReadAllFromUnboundedSources(max_num_records=4, max_records_per_bundle=2)
+            | journal.sink()
+        )
+
+    run(build)
+    assert sorted(journal.values("out")) == sorted([1, 2, 3, 4] * 3)
+
+
+def page(name, cursor, journal):
+    journal.write("page", [name, cursor])
+    if journal.values("page").count([name, 1]) == 1 == cursor:
+        raise TimeoutError("on purpose")
+    result = PollResult.complete if cursor == name else PollResult.incomplete
+    return result([cursor]).with_cursor(cursor + 1)
+
+
+def test_the_options_of_watch(run, journal, folder):
+    for name in "abcde":
+        (folder / name).touch()
+
+    def build(p):
+        paged = Watch(lambda name, cursor: page(name, cursor, journal), 0.1, cursor=0)
+        p | "Feeds" >> beam.Create([2, 3]) | "Page" >> paged | journal.sink("paged")
+
+        listed = Watch(Listings(journal, {"x": [["a"], ["a"], [], ["a"]]}), 0.1, retention="listed")
+        p | "Listed" >> beam.Create(["x"]) | "List" >> listed | journal.sink("listed")
+
+        once = after_iterations(1)
+        files = p | MatchContinuously(folder / "*", 0.1, termination=once, max_outputs_per_round=2)
+        files | beam.Map(lambda file: os.path.basename(file.path)) | journal.sink("capped")
+
+    counted = metrics(run(build))
+    assert sorted(journal.values("paged")) == [[f, n] for f in (2, 3) for n in range(f + 1)]
+    assert journal.values("listed") == [["x", "a"]] * 2
+    assert sorted(journal.values("capped")) == list("abcde")
+    assert (counted["polls"], counted["retries"], counted["records"]) == (14, 2, 14)
+
+
+def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
+    def poll(name, cursor, *, token):
+        return PollResult.incomplete([f"{token}{cursor}"]).with_cursor(cursor + 1)
+
+    def build(p):
+        def windowed(label, values):
+            stamped = (
+                p
+                | label >> beam.Create(values)
+                | f"Time {label}" >> beam.MapTuple(TimestampedValue)
+            )
+            return stamped | f"Window {label}" >> beam.WindowInto(FixedWindows(10))
+
+        tokens = beam.pvalue.AsSingleton(windowed("tokens", [("early", 1), ("late", 11)]))
+        watch = Watch(poll, 0.3, after_iterations(3), cursor=0, side_inputs={"token": tokens})
+        watched = windowed("inputs", [("x", 2), ("y", 12)]) | watch
+        watched | beam.Map(lambda kv, w=beam.DoFn.WindowParam: [*kv, int(w.start)]) | journal.sink()
+
+    run(build)
+    assert sorted(journal.values("out")) == [
+        [name, f"{token}{n}", start]
+        for name, token, start in [("x", "early", 0), ("y", "late", 10)]
+        for n in range(3)
+    ]

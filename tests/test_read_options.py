@@ -1,0 +1,171 @@
+"""The details of dedup, bounds, drain, backlog, fairness and retry, on FnApiRunner."""
+
+import math
+import time
+
+import apache_beam as beam
+import pytest
+from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
+
+from support import observers
+from support.counting import Numbers
+from support.pipelines import elements, metrics, pipeline, timed
+from support.sources import Block, Fail, Idle, IdSource, Mark, Reader, Record, Source, records
+from wellhead import ReadAllFromUnboundedSources, ReadFromUnboundedSource, WatermarkPolicy
+from wellhead._read_dofn import ReadDoFn
+
+
+def read(source, poll_interval=0, **arguments):
+    return lambda p: p | ReadFromUnboundedSource(source, poll_interval, **arguments)
+
+
+def test_an_id_is_dropped_after_a_checkpoint_and_records_keep_their_times():
+    script = [Record("a", 5_000_001), Record("b", 3), Idle(), Record("a again", 9)]
+    assert sorted(timed(read(IdSource([script])))) == [("a", 5_000_001), ("b", 3)]
+
+
+def test_an_id_is_forgotten_after_the_horizon():
+    script = [Record("a"), Idle(), Record("a again")]
+    build = read(IdSource([script]), dedup_horizon=0.001)
+    assert elements(lambda p: build(p) | beam.Map(lambda r: time.sleep(0.01) or r)) == [
+        "a",
+        "a again",
+    ]
+
+
+def test_an_empty_id_is_an_error():
+    with pytest.raises(TypeError, match=r"IdReader\.get_current_record_id\(\)"):
+        elements(read(IdSource([records([[b""]])])))
+
+
+def test_dedup_does_not_push_direct_runner_onto_the_bundle_based_one(tmp_path):
+    # With no Prism to be had, DirectRunner takes FnApiRunner unless a step rules that out.
+    options = {"prism_location": str(tmp_path / "no-prism"), "update_compatibility_version": "2.76"}
+    assert elements(read(IdSource([records("aa")])), "DirectRunner", **options) == ["a"]
+
+
+def test_read_all_dedups_only_when_told_to():
+    def build(**arguments):
+        sources = beam.Create([IdSource([records("ab")]), IdSource([records("bc")])])
+        return lambda p: p | sources | ReadAllFromUnboundedSources(**arguments)
+
+    assert sorted(elements(build(dedup=True))) == ["a", "b", "c"]
+    with pytest.raises(ValueError, match="dedup=True"):
+        elements(build())
+
+
+@pytest.mark.parametrize("count", [0, 1, 7, 100])
+def test_a_counted_read_is_bounded_exact_and_finalized(count, journal):
+    scripts = [records(range(3)), [Idle(until=math.inf)], records(range(10, 999))]
+    build = read(Source(scripts, journal), 60, max_num_records=count, max_records_per_bundle=30)
+    assert build(pipeline()).is_bounded
+    assert len(set(output := elements(build))) == len(output) == count
+    assert sum(dict(journal.values("ack")).values()) == count
+    assert sorted(journal.values("open")) == sorted(journal.values("close"))
+
+
+def test_a_timed_read_ends_beside_a_busy_and_a_quiet_split(journal):
+    busy = [step for n in range(9999) for step in (Block(0.05), Record(n))]
+    source = Source([[Idle(until=math.inf)], busy], journal)
+    output = elements(read(source, 3600, max_read_time=1, max_read_time_seconds=3600))
+    assert 1 <= len(output) <= 21
+    assert dict(journal.values("ack"))[1] == 2 * len(output)
+    assert sorted(journal.values("close")) == [0, 1]
+
+
+def test_a_drain_in_mid_read_closes_the_reader_and_finalizes_the_last_mark(journal, monkeypatch):
+    truncate = ReadDoFn.truncate
+
+    def from_the_third_bundle(dofn, element, restriction):
+        # FnApiRunner drains from the very start, where a real drain comes at any time.
+        started = len(journal.values("ack")) >= 2
+        return truncate(dofn, element, restriction) if started else restriction
+
+    monkeypatch.setattr(ReadDoFn, "truncate", from_the_third_bundle)
+    build = read(Source([records(range(99))], journal), max_records_per_bundle=5)
+    assert elements(build, FnApiRunner(is_drain=True)) == list(range(10))
+    assert journal.values("open") == journal.values("close") == [0]
+    assert journal.values("ack")[-1] == [0, 10]
+
+
+def test_a_drain_before_the_first_record_opens_no_reader(journal):
+    assert elements(read(Source([records("a")], journal)), FnApiRunner(is_drain=True)) == []
+    assert journal.values("open") == []
+
+
+class Backlogged(Reader):
+    def get_split_backlog_bytes(self):
+        return 1000 * (len(self.steps) - self.position)
+
+
+def test_the_backlog_is_the_size_of_the_residual_and_a_metric():
+    p = pipeline()
+    read(Source([records(range(5))], reader_class=Backlogged), max_records_per_bundle=2)(p)
+    with observers.residuals() as bundles:
+        assert metrics(p.run())["backlog_bytes"] == 3000
+    sizes = [beam.coders.FloatCoder().decode(b[0].application.element[-8:]) for b in bundles]
+    assert sizes == [3000, 1000]
+
+
+def test_busy_splits_share_the_time_so_that_a_quiet_one_is_served(journal):
+    busy = [step for n in range(60) for step in (Block(0.01), Record("busy"))]
+    quiet = [step for n in range(4) for step in (Record("quiet"), Idle())]
+    output = elements(read(Source([quiet, *[busy] * 8])))
+    served = [index for index, value in enumerate(output) if value == "quiet"]
+    # Half a second is 50 records. Each split could otherwise have had as many.
+    assert served[3] - served[2] <= 50 + 8
+
+
+def test_a_failing_split_backs_off_and_stalls_no_other(journal, warnings):
+    scripts = [[Fail(times=3), Record("late")], records(range(5))]
+    assert elements(read(Source(scripts, journal), max_records_per_bundle=1)) == [*range(5), "late"]
+    first, second, third = journal.times("fail")
+    assert (second - first, third - second) >= (0.1, 0.2)
+    assert len(journal.values("open")) == len(journal.values("close")) == 5
+    assert sum("resume from its last mark" in warning for warning in warnings()) == 1
+
+
+def test_a_failure_in_mid_turn_repeats_records_and_loses_none(journal):
+    output = elements(read(Source([[*records(range(20)), Fail(), Record(20)]], journal)))
+    assert output[-21:] == list(range(21))
+
+
+@pytest.mark.parametrize(
+    ("error", "retry"), [(TimeoutError, 0.5), (TimeoutError, 0), (KeyError, 9)]
+)
+def test_only_transient_errors_are_retried_and_only_for_so_long(error, retry, journal):
+    with pytest.raises(error, match="on purpose"):
+        elements(read(Source([[Fail(error, math.inf)]], journal), retry=retry))
+    assert (len(journal.values("fail")) > 1) == (retry == 0.5)
+
+
+class Refused(Mark):
+    def finalize_checkpoint(self):
+        raise ConnectionError("refused")
+
+
+def test_failed_acknowledgements_are_counted_by_the_next_bundle():
+    p = pipeline()
+    read(Source([records(range(5))], mark_class=Refused), max_records_per_bundle=1)(p)
+    assert metrics(p.run())["failed_acknowledgements"] == 5
+
+
+def test_the_watermark_policy_trails_records_and_then_the_clock():
+    policy = WatermarkPolicy(max_out_of_orderness=5, idle_timeout=3600)
+    assert policy.get_watermark() == MIN_TIMESTAMP
+    policy.observe(100)
+    policy.observe(Timestamp(97))
+    assert policy.get_watermark() == Timestamp(95)
+    idle, before = WatermarkPolicy(5, idle_timeout=0), Timestamp.now()
+    time.sleep(0.01)
+    assert before - 5 <= idle.get_watermark() <= Timestamp.now() - 5
+
+
+def test_display_data_names_the_source_and_its_bounds():
+    p = pipeline()
+    read(Numbers(), max_num_records=12345)(p)
+    steps = p.to_runner_api().components.transforms.values()
+    shown = b"".join(item.payload for step in steps for item in step.display_data)
+    assert b"Numbers" in shown
+    assert b"max_num_records" in shown

@@ -1,0 +1,119 @@
+"""The test kit passes sound code, and finds one planted fault of each kind."""
+
+import re
+
+import pytest
+from apache_beam import coders
+from apache_beam.transforms.window import TimestampedValue
+
+from support.sources import BeamsSource, Idle, IdSource, Mark, Reader, Record, Source, Watermark
+from wellhead import PollResult
+from wellhead.testing import check_poll_fn, check_source
+
+SCRIPT = [s for n in range(30) for s in (Watermark(n), Record(chr(65 + n), n), *[Idle()] * (n % 3))]
+
+
+def resuming(shift):
+    class Shifted(Reader):
+        def __init__(self, source, mark):
+            super().__init__(source, mark)
+            self.position = min(max(0, self.position + shift * bool(mark)), len(self.steps))
+
+    return Shifted
+
+
+class Hasty(Reader):
+    def get_watermark(self):
+        return super().get_watermark() + 1
+
+
+class Drifting(Source):
+    def get_checkpoint_mark_coder(self):
+        class Coder(coders.Coder):
+            def encode(self, mark):
+                return b"%d" % mark.position
+
+            def decode(self, encoded):
+                return Mark(None, 0, int(encoded) + 1)
+
+        return Coder()
+
+
+FILES = []
+
+
+class Leaky(Reader):
+    def start(self):
+        FILES.append(open(__file__))  # noqa: SIM115
+        return super().start()
+
+
+@pytest.mark.parametrize(
+    "source",
+    [Source([SCRIPT, SCRIPT]), BeamsSource([SCRIPT]), IdSource([SCRIPT])],
+    ids=["two splits", "Beam's classes", "ids"],
+)
+def test_a_sound_source_passes(source):
+    assert check_source(lambda: source) is None
+
+
+@pytest.mark.parametrize(
+    ("source", "fault"),
+    [
+        (Source([SCRIPT], reader_class=resuming(3)), r"was lost \(seed \d+\)"),
+        (Source([[Record(n) for n in range(30)]], reader_class=resuming(-1)), "was repeated"),
+        (Source([SCRIPT], reader_class=Hasty), "the watermark passed 'B'"),
+        (Drifting([SCRIPT]), "does not round-trip"),
+        (Source([SCRIPT], reader_class=Leaky), r"left 1 resource\(s\) open"),
+    ],
+    ids=["lost", "repeated", "late", "mark", "leak"],
+)
+def test_each_fault_of_a_source_is_found(source, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_source(lambda: source)
+    while FILES:
+        FILES.pop().close()
+
+
+def test_the_seed_reproduces_the_fault():
+    def failure(seeds):
+        with pytest.raises(AssertionError) as caught:
+            check_source(lambda: Source([SCRIPT], reader_class=resuming(3)), seeds=seeds)
+        return str(caught.value)
+
+    message = failure(range(5, 20))
+    assert failure([int(re.search(r"seed (\d+)", message)[1])]) == message
+
+
+def paged(_, page):
+    return PollResult.incomplete([TimestampedValue(page, page)]).with_cursor(page + 1)
+
+
+class KeepsItsOwnPage:
+    page = 0
+
+    def __call__(self, _):
+        self.page += 1
+        return PollResult.incomplete([self.page], timestamp=0)
+
+
+def test_a_sound_poll_function_passes():
+    assert check_poll_fn(lambda: paged, "x", cursor=0) is None
+
+
+@pytest.mark.parametrize(
+    ("make", "arguments", "fault"),
+    [
+        (KeepsItsOwnPage, {}, r"was lost \(seed \d+\)"),
+        (lambda: lambda _, n: paged(_, n).with_watermark(99), {"cursor": 0}, "watermark passed 1"),
+        (
+            lambda: lambda _, n: PollResult.incomplete([n % 2], 0).with_cursor(n + 1),
+            {"cursor": 0, "retention": "listed"},
+            "0 was repeated",
+        ),
+    ],
+    ids=["lost", "late", "repeated"],
+)
+def test_each_fault_of_a_poll_function_is_found(make, arguments, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_poll_fn(make, "x", **arguments)
