@@ -43,6 +43,8 @@ class Delivered(wellhead.CheckpointMark):
     ids: list[str]
 
     def finalize_checkpoint(self) -> None:
+        if not self.ids:
+            return
         # The reader may be closed by now.
         with self.source.connect() as client:
             client.xack(self.source.stream, self.source.group, *self.ids)
@@ -91,9 +93,9 @@ class StreamReader(wellhead.UnboundedReader):
     def get_watermark(self) -> Timestamp:
         return self.policy.get_watermark()
 
-    def get_checkpoint_mark(self) -> Delivered | None:
+    def get_checkpoint_mark(self) -> Delivered:
         ids, self.delivered = self.delivered, []
-        return Delivered(self.source, ids) if ids else None
+        return Delivered(self.source, ids)
 
     def close(self) -> None:
         self.client.close()

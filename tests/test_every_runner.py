@@ -20,11 +20,12 @@ from wellhead import (
     after_iterations,
 )
 
-pytestmark = pytest.mark.parametrize("run", ["fn_api", "prism", "flink"], indirect=True)
+everywhere = pytest.mark.parametrize("run", ["fn_api", "prism", "flink"], indirect=True)
 
 QUIET = [Idle(until=math.inf)]
 
 
+@everywhere
 def test_the_options_of_the_read(run, journal):
     reads = {
         "deduped": (IdSource([[*records(["a1", "b1"]), Idle(), Record("a2")], records("b")]), {}),
@@ -48,6 +49,7 @@ def test_the_options_of_the_read(run, journal):
     assert (counted["records"], counted["duplicates_dropped"], counted["retries"]) == (97, 2, 1)
 
 
+@everywhere
 def test_a_watch_feeds_sources_to_the_read(run, journal):
     def build(p):
         (
@@ -71,6 +73,7 @@ def page(name, cursor, journal):
     return result([cursor]).with_cursor(cursor + 1)
 
 
+@everywhere
 def test_the_options_of_watch(run, journal, folder):
     for name in "abcde":
         (folder / name).touch()
@@ -93,6 +96,8 @@ def test_the_options_of_watch(run, journal, folder):
     assert (counted["polls"], counted["retries"], counted["records"]) == (14, 2, 14)
 
 
+# Flink fails to checkpoint the side inputs, of a plain DoFn too.
+@pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
 def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
     def poll(name, cursor, *, token):
         return PollResult.incomplete([f"{token}{cursor}"]).with_cursor(cursor + 1)

@@ -57,13 +57,13 @@ def test_redis_redeliveries_are_dropped(redis_url, monkeypatch, journal):
     def drop_the_connection_once(reader, most):
         entries = fetch(reader, most)
         journal.write("fetched", len(entries))
-        if len(reader.delivered) > 10 and not journal.values("dropped"):
+        if sum(journal.values("fetched")) > 40 and not journal.values("dropped"):
             journal.write("dropped")
             raise redis.ConnectionError("on purpose")
         return entries
 
     monkeypatch.setattr(redis_streams.StreamReader, "fetch", drop_the_connection_once)
-    read = wellhead.ReadFromUnboundedSource(fill(redis_url, "events", 50), 0.1, max_read_time=2)
+    read = wellhead.ReadFromUnboundedSource(fill(redis_url, "events", 50), 0.1, 30, max_read_time=2)
     assert sorted(int(fields["n"]) for fields in elements(lambda p: p | read)) == list(range(50))
     assert journal.values("dropped")
     assert sum(journal.values("fetched")) > 50

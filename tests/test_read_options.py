@@ -45,12 +45,12 @@ def test_dedup_does_not_push_direct_runner_onto_the_bundle_based_one(tmp_path):
     assert elements(read(IdSource([records("aa")])), "DirectRunner", **options) == ["a"]
 
 
-def test_read_all_dedups_only_when_told_to():
+def test_read_all_dedups_each_source_apart_and_only_when_told_to():
     def build(**arguments):
-        sources = beam.Create([IdSource([records("ab")]), IdSource([records("bc")])])
+        sources = beam.Create([IdSource([records("ab"), records("a")]), IdSource([records("bc")])])
         return lambda p: p | sources | ReadAllFromUnboundedSources(**arguments)
 
-    assert sorted(elements(build(dedup=True))) == ["a", "b", "c"]
+    assert sorted(elements(build(dedup=True))) == ["a", "b", "b", "c"]
     with pytest.raises(ValueError, match="dedup=True"):
         elements(build())
 
@@ -127,7 +127,7 @@ def test_a_failing_split_backs_off_and_stalls_no_other(journal, warnings):
 
 
 def test_a_failure_in_mid_turn_repeats_records_and_loses_none(journal):
-    output = elements(read(Source([[*records(range(20)), Fail(), Record(20)]], journal)))
+    output = elements(read(Source([[Idle(), *records(range(20)), Fail(), Record(20)]], journal)))
     assert output[-21:] == list(range(21))
 
 
@@ -138,6 +138,28 @@ def test_only_transient_errors_are_retried_and_only_for_so_long(error, retry, jo
     with pytest.raises(error, match="on purpose"):
         elements(read(Source([[Fail(error, math.inf)]], journal), retry=retry))
     assert (len(journal.values("fail")) > 1) == (retry == 0.5)
+
+
+@pytest.mark.parametrize(
+    ("script", "arguments"), [([Record(1), Fail()], {}), ([Fail()], {"max_num_records": 5})]
+)
+def test_no_retry_is_made_that_could_skip_or_miscount_records(script, arguments, journal):
+    with pytest.raises(ConnectionError, match="on purpose"):
+        elements(read(Source([script], journal), **arguments))
+
+
+def test_a_reader_that_fails_after_every_fifty_records_still_gets_through():
+    class RateLimited(Reader):
+        served = 0
+
+        def advance(self):
+            self.served += 1
+            if self.served > 50:
+                raise ConnectionError("too many")
+            return super().advance()
+
+    source = Source([[Idle(), *records(range(120))]], reader_class=RateLimited)
+    assert set(elements(read(source, retry=5))) == set(range(120))
 
 
 class Refused(Mark):

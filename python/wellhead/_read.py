@@ -15,7 +15,7 @@ from wellhead._chunks import ChunkCoder, expand_chunks
 from wellhead._dedup import drop_seen_ids
 from wellhead._hints import coder_for, hint_for, with_coder
 from wellhead._log import LOGGER
-from wellhead._read_dofn import ReadDoFn, ReadSettings
+from wellhead._read_dofn import SPLIT_BITS, ReadDoFn, ReadSettings
 from wellhead._runners import ask_prism_to_finalize, flink_number
 from wellhead._source_adapter import AnySource, SourceAdapter, check_source, requires_deduping
 from wellhead._splittable import Element
@@ -57,8 +57,8 @@ class _SplitSource(beam.DoFn):
             check_source(source, "each element")
             if requires_deduping(source) and not self._settings.with_ids:
                 raise ValueError(f"{type(source).__qualname__} requires deduping: pass dedup=True")
-            # Equal sources must not share their readers.
-            first = secrets.randbits(62)
+            # Sources must share neither their readers nor their record ids.
+            first = secrets.randbits(62 - SPLIT_BITS) << SPLIT_BITS
         splits = self._split(source)
         # A count can be exact only if one restriction has all the splits.
         groups = [[s] for s in splits] if self._settings.max_num_records is None else [splits]
@@ -107,6 +107,7 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
 
         if max_num_records is not None:
             max_num_records = _arguments.count(max_num_records, "max_num_records", least=0)
+        retry_micros = duration_micros(retry, "retry", endless=True)
         self._settings = ReadSettings(
             poll_interval=duration_micros(poll_interval, "poll_interval"),
             max_records=_arguments.count(max_records_per_bundle, "max_records_per_bundle"),
@@ -114,7 +115,8 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             finalize_deadline=span(finalize_deadline, "finalize_deadline"),
             max_num_records=max_num_records,
             max_read_time=None if max_read_time is None else span(max_read_time, "max_read_time"),
-            retry=duration_micros(retry, "retry", endless=True),
+            # A retry would rewind all the splits of a counted read, and count their repeats.
+            retry=retry_micros if max_num_records is None else 0,
             with_ids=_arguments.flag(dedup, "dedup"),
         )
         self._batches = _arguments.flag(batches, "batches")

@@ -18,6 +18,9 @@ from wellhead._submission import Needs
 
 atexit.register(_native.close_parked_readers)
 
+# An element's number is that of its source, and then this many bits for the split.
+SPLIT_BITS = 20
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReadSettings:
@@ -123,6 +126,9 @@ class ReadDoFn(SplittableDoFn):
                     if chunk := turn.read():
                         earliest, records = chunk
                         _metrics.RECORDS.inc(len(records[0]))
+                        if self._settings.with_ids:
+                            scope = b"%d:" % (split[0] >> SPLIT_BITS)
+                            records[0][:] = [(scope + key, value) for key, value in records[0]]
                         yield in_windows_of(element, earliest, records)
                 residual, commit, error = turn.finish()
             finally:

@@ -1,6 +1,5 @@
 """The splittable DoFn that polls one input."""
 
-import pickle
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from apache_beam.pvalue import PCollection
 
 from wellhead import _native
 from wellhead._chunks import expand_chunks, in_windows_of
-from wellhead._runners import ask_prism_to_finalize, is_flink
+from wellhead._runners import ask_prism_to_finalize
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
 from wellhead._submission import Needs
 from wellhead._watch_report import report
@@ -59,11 +58,9 @@ class _EncodeInput(beam.DoFn):
         # Asking for the window makes Beam give each window an element of its own.
         window: Any = beam.DoFn.WindowParam,
         finalizer: Any = beam.DoFn.BundleFinalizerParam,
-        **sides: Any,
     ) -> Iterator[Element]:
         ask_prism_to_finalize(finalizer)
-        encoded = self._coder.encode(value)
-        yield timestamp.micros, pickle.dumps((encoded, sides)) if sides else encoded
+        yield timestamp.micros, self._coder.encode(value)
 
 
 class WatchDoFn(SplittableDoFn):
@@ -75,14 +72,12 @@ class WatchDoFn(SplittableDoFn):
         pipeline: beam.Pipeline,
         polling: Polling,
         settings: WatchSettings,
-        carries_sides: bool,
     ) -> None:
         endless = _native.Termination(settings.termination).is_never()
         needs = Needs(endless=endless, interval=settings.interval)
         super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs)
         self._polling = polling
         self._settings = settings
-        self._carries_sides = carries_sides
 
     def display_data(self) -> dict[str, Any]:
         settings = self._settings
@@ -102,8 +97,7 @@ class WatchDoFn(SplittableDoFn):
         return self._watcher
 
     def initial_restriction(self, element: Element) -> _native.WatchRestriction:
-        value, _ = self._unpack(element, {})
-        restriction = self.watcher().initial(value, element[0])
+        restriction = self.watcher().initial(self._input_of(element), element[0])
         self.announce(restriction.resume)
         return restriction
 
@@ -129,10 +123,12 @@ class WatchDoFn(SplittableDoFn):
         restriction = self.watcher().rescheduled(tracker.current_restriction())
         resume = restriction.resume
         if resume is None:
-            value, _ = self._unpack(timed_input, sides)
-            yield from self._emit(restriction.without_polling(), value, element)
+            yield from self._emit(
+                restriction.without_polling(), self._input_of(timed_input), element
+            )
         elif self.admit(resume):
-            value, side_inputs = self._unpack(timed_input, sides)
+            value = self._input_of(timed_input)
+            side_inputs = {name.removeprefix(_SIDE): side for name, side in sides.items()}
             window_end = element.windows[0].max_timestamp().micros if sides else None
             polled = self.watcher().round(value, side_inputs, restriction, window_end)
             report(polled, value, self._transform)
@@ -144,13 +140,8 @@ class WatchDoFn(SplittableDoFn):
             tracker.try_claim(restriction.without_polling())
             self.hand_back(tracker, estimator, resume, resume)
 
-    def _unpack(self, element: Element, sides: dict[str, Any]) -> tuple[object, dict[str, Any]]:
-        """The input, and the side inputs by their own names."""
-        encoded = element[1]
-        if self._carries_sides:
-            encoded, sides = pickle.loads(encoded)
-        named = {name.removeprefix(_SIDE): side for name, side in sides.items()}
-        return self._polling.input_coder.decode(encoded), named
+    def _input_of(self, element: Element) -> object:
+        return self._polling.input_coder.decode(element[1])
 
     def _emit(self, polled: _native.Round, value: object, element: Any) -> Iterator[Any]:
         for chunk in polled.chunks(value, self._polling.paired):
@@ -165,13 +156,9 @@ def watch(
     side_inputs: Mapping[str, Any] | None = None,
 ) -> PCollection[Any]:
     """Polls each of `inputs`, and gives elements of the type `hint`."""
-    pipeline = inputs.pipeline
     sides = {_SIDE + name: side for name, side in (side_inputs or {}).items()}
-    # Flink crashes on a splittable DoFn with side inputs. There they are read once for each input,
-    # and travel in its element.
-    early, live = (sides, {}) if is_flink(pipeline.runner, pipeline.options) else ({}, sides)
-    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder), **early)
-    chunks = WatchDoFn(pipeline, polling, settings, bool(early)).apply_to(elements, "Poll", **live)
+    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder))
+    chunks = WatchDoFn(inputs.pipeline, polling, settings).apply_to(elements, "Poll", **sides)
     coder = polling.output_coder
     if polling.paired:
         coder = coders.TupleCoder([polling.input_coder, coder])

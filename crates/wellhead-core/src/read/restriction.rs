@@ -48,6 +48,8 @@ pub struct Reading {
     /// Where to stop.
     pub bounds: Bounds,
     failing: Option<Failing>,
+    /// How many records the last turn emitted before it failed.
+    repeating: usize,
 }
 
 /// What a turn read, and what its reader then said.
@@ -79,6 +81,7 @@ impl ReadRestriction {
             backlog: None,
             bounds,
             failing: None,
+            repeating: 0,
         })
     }
 
@@ -157,6 +160,16 @@ impl ReadRestriction {
 }
 
 impl Reading {
+    /// The limits of the next turn. After a failure it checkpoints where the failed one had got
+    /// to, so that a reader that fails in every turn still moves on.
+    pub fn narrow(&self, limits: ReadLimits, now: Timestamp) -> ReadLimits {
+        let mut limits = self.bounds.narrow(limits, now);
+        if self.repeating > 0 {
+            limits.max_records = limits.max_records.min(self.repeating);
+        }
+        limits
+    }
+
     /// What is left after a turn.
     pub fn after_turn(
         &self,
@@ -182,6 +195,7 @@ impl Reading {
             backlog: progress.backlog,
             bounds,
             failing: None,
+            repeating: 0,
         })
     }
 
@@ -195,7 +209,9 @@ impl Reading {
         now: Timestamp,
         ticket: Ticket,
     ) -> Option<ReadRestriction> {
-        if error.kind() != ErrorKind::Transient {
+        // With no mark a new reader may start at the end of the stream, and skip what this one had
+        // in hand.
+        if error.kind() != ErrorKind::Transient || (self.mark.is_none() && records > 0) {
             return None;
         }
         let (failing, due) = Failing::after(self.failing, limit, now, ticket)?;
@@ -203,6 +219,7 @@ impl Reading {
             resume: (self.resume).next(ticket, due.min(self.bounds.end()), Timestamp::MIN),
             bounds: self.bounds.less(records),
             failing: Some(failing),
+            repeating: records,
             ..self.clone()
         }))
     }

@@ -73,7 +73,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
         let mut limits = settings.limits.shared_with(cache.busy());
         let status = match from {
             ReadRestriction::Reading(reading) if !reading.bounds.reached(now()) => {
-                limits = reading.bounds.narrow(limits, now());
+                limits = reading.narrow(limits, now());
                 open(&mut session, reading.mark.as_deref(), source).map(|()| ReadStatus::More)
             }
             _ => Ok(ReadStatus::Finished),
