@@ -15,7 +15,17 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP
 
 from support import observers
 from support.pipelines import elements, pipeline, timed
-from support.sources import BeamsSource, Block, Idle, Mark, Record, Source, Watermark, records
+from support.sources import (
+    BeamsSource,
+    Block,
+    Idle,
+    Mark,
+    Record,
+    Refused,
+    Source,
+    Watermark,
+    records,
+)
 from wellhead import ReadFromUnboundedSource
 
 
@@ -171,11 +181,6 @@ def test_a_mark_past_its_deadline_is_not_finalized(journal, warnings):
         read(Source([records("a")], journal), finalize_deadline=0.05)(p) | beam.ParDo(Slow())
     assert journal.values("ack") == []
     assert any("finalize_deadline" in warning for warning in warnings())
-
-
-class Refused(Mark):
-    def finalize_checkpoint(self):
-        raise ConnectionError("refused")
 
 
 def test_failing_acknowledgements_lose_nothing_and_log_once(warnings):

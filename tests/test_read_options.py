@@ -11,7 +11,17 @@ from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from support import observers
 from support.counting import Numbers
 from support.pipelines import elements, metrics, pipeline, timed
-from support.sources import Block, Fail, Idle, IdSource, Mark, Reader, Record, Source, records
+from support.sources import (
+    Block,
+    Fail,
+    Idle,
+    IdSource,
+    Reader,
+    Record,
+    Refused,
+    Source,
+    records,
+)
 from wellhead import ReadAllFromUnboundedSources, ReadFromUnboundedSource, WatermarkPolicy
 from wellhead._read_dofn import ReadDoFn
 
@@ -160,11 +170,6 @@ def test_a_reader_that_fails_after_every_fifty_records_still_gets_through():
 
     source = Source([[Idle(), *records(range(120))]], reader_class=RateLimited)
     assert set(elements(read(source, retry=5))) == set(range(120))
-
-
-class Refused(Mark):
-    def finalize_checkpoint(self):
-        raise ConnectionError("refused")
 
 
 def test_failed_acknowledgements_are_counted_by_the_next_bundle():

@@ -133,15 +133,13 @@ class ReadDoFn(SplittableDoFn):
                 residual, commit, error = turn.finish()
             finally:
                 turn.close()
-            if commit is not None:
-                finalizer.register(functools.partial(self._acknowledge, commit))
+            self._acknowledge_on_commit(commit)
             self._report(residual, error)
             self.announce(residual.resume)
         waiting = False
         if residual.resume is not None:
             waiting, commit = self._readers.tend(split, residual.resume)
-            if commit is not None:
-                finalizer.register(functools.partial(self._acknowledge, commit))
+            self._acknowledge_on_commit(commit)
         tracker.try_claim(residual)
         self.hand_back(tracker, estimator, resume, residual.resume, soon=waiting)
 
@@ -169,6 +167,10 @@ class ReadDoFn(SplittableDoFn):
             _metrics.RETRIES.inc()
             message = f"Reading {self._name} failed, and will resume from its last mark: {error!r}"
             warn_throttled(("retry", self._transform), message)
+
+    def _acknowledge_on_commit(self, commit: _native.Commit | None) -> None:
+        if commit is not None:
+            self._finalizer.register(functools.partial(self._acknowledge, commit))
 
     def _acknowledge(self, commit: _native.Commit) -> None:
         failures, expired = commit.run()

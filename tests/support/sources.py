@@ -57,6 +57,11 @@ class Mark(wellhead.CheckpointMark):
             self.journal.write("ack", [self.name, self.position])
 
 
+class Refused(Mark):
+    def finalize_checkpoint(self):
+        raise ConnectionError("refused")
+
+
 class ScriptReader:
     def __init__(self, source, mark):
         self.source = source
