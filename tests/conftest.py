@@ -40,8 +40,8 @@ def run(request):
     if request.param != "fn_api":
         return request.getfixturevalue(request.param).run
 
-    def on_fn_api(build):
-        p = pipeline()
+    def on_fn_api(build, **options):
+        p = pipeline(**options)
         build(p)
         return p.run()
 

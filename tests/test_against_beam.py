@@ -1,5 +1,6 @@
 """Beam's own transforms and Wellhead's, on the same seeded sources, poll functions and folders."""
 
+import functools
 import os
 import random
 
@@ -41,9 +42,9 @@ def test_a_read_gives_the_same_records_times_and_acknowledgements(seed, tmp_path
         output = timed(lambda p: p | read(BeamsSource(scripts, journal), 0, cap, 60))
         return sorted(output), sorted(journal.values("ack")), sorted(journal.values("close"))
 
-    theirs, ours = on_both(
-        tmp_path, run, unbounded_source.ReadFromUnboundedSource, wellhead.ReadFromUnboundedSource
-    )
+    # Retries take one more mark, after the first record.
+    without_retries = functools.partial(wellhead.ReadFromUnboundedSource, retry=0)
+    theirs, ours = on_both(tmp_path, run, unbounded_source.ReadFromUnboundedSource, without_retries)
     assert ours == theirs
     assert ours[0]
 

@@ -10,7 +10,7 @@ from apache_beam.transforms.window import FixedWindows, TimestampedValue
 from support.counting import Numbers
 from support.pipelines import metrics
 from support.polls import Listings
-from support.sources import BatchReader, Fail, Idle, IdSource, Record, Source, records
+from support.sources import Backlogged, BatchReader, Fail, Idle, IdSource, Record, Source, records
 from wellhead import (
     MatchContinuously,
     PollResult,
@@ -30,7 +30,7 @@ def test_the_options_of_the_read(run, journal):
     reads = {
         "deduped": (IdSource([[*records(["a1", "b1"]), Idle(), Record("a2")], records("b")]), {}),
         "counted": (Source([QUIET, records(range(99)), QUIET], journal), {"max_num_records": 40}),
-        "timed": (Source([[Record("a"), *QUIET]]), {"max_read_time": 4}),
+        "timed": (Source([[Record("a"), *QUIET]], reader_class=Backlogged), {"max_read_time": 4}),
         "lists": (Source([records(range(50))], reader_class=BatchReader), {"batches": True}),
         "retried": (Source([[Record("a"), Idle(), Fail(), Record("b")]], journal, name=7), {}),
     }
@@ -47,6 +47,7 @@ def test_the_options_of_the_read(run, journal):
     assert [n for batch in journal.values("lists") for n in batch] == list(range(50))
     assert journal.values("retried") == ["a", "b"]
     assert (counted["records"], counted["duplicates_dropped"], counted["retries"]) == (97, 2, 1)
+    assert counted["backlog_bytes"] == 1000
 
 
 @everywhere
@@ -85,6 +86,12 @@ def test_the_options_of_watch(run, journal, folder):
         listed = Watch(Listings(journal, {"x": [["a"], ["a"], [], ["a"]]}), 0.1, retention="listed")
         p | "Listed" >> beam.Create(["x"]) | "List" >> listed | journal.sink("listed")
 
+        stamped = [[TimestampedValue(n, n) for n in ns] for ns in ([10, 20], [10, 14, 16, 20])]
+        recent = Watch(
+            Listings(journal, {"y": stamped}), 0.1, retention="recent", allowed_lateness=5
+        )
+        p | "Recent" >> beam.Create(["y"]) | "Keep recent" >> recent | journal.sink("recent")
+
         once = after_iterations(1)
         files = p | MatchContinuously(folder / "*", 0.1, termination=once, max_outputs_per_round=2)
         files | beam.Map(lambda file: os.path.basename(file.path)) | journal.sink("capped")
@@ -92,12 +99,12 @@ def test_the_options_of_watch(run, journal, folder):
     counted = metrics(run(build))
     assert sorted(journal.values("paged")) == [[f, n] for f in (2, 3) for n in range(f + 1)]
     assert journal.values("listed") == [["x", "a"]] * 2
+    assert journal.values("recent") == [["y", n] for n in (10, 20, 16)]
     assert sorted(journal.values("capped")) == list("abcde")
-    assert (counted["polls"], counted["retries"], counted["records"]) == (14, 2, 14)
+    assert (counted["polls"], counted["retries"], counted["records"]) == (16, 2, 17)
 
 
-# Flink fails to checkpoint the side inputs, of a plain DoFn too.
-@pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
+@everywhere
 def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
     def poll(name, cursor, *, token):
         return PollResult.incomplete([f"{token}{cursor}"]).with_cursor(cursor + 1)
@@ -116,7 +123,8 @@ def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
         watched = windowed("inputs", [("x", 2), ("y", 12)]) | watch
         watched | beam.Map(lambda kv, w=beam.DoFn.WindowParam: [*kv, int(w.start)]) | journal.sink()
 
-    run(build)
+    # Flink fails to checkpoint side inputs, those of a plain DoFn too.
+    run(build, checkpointing_interval=None)
     assert sorted(journal.values("out")) == [
         [name, f"{token}{n}", start]
         for name, token, start in [("x", "early", 0), ("y", "late", 10)]

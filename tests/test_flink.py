@@ -156,14 +156,15 @@ def test_only_beams_wrapper_acknowledges_what_no_checkpoint_covers(read, early, 
 def test_a_split_that_sleeps_for_an_hour_is_acknowledged_meanwhile(flink, journal):
     read = ReadFromUnboundedSource(Source([[Record("a"), Idle(), Idle()]], journal), 3600)
     with flink.job(lambda p: p | read) as job:
-        assert job.wait_for(lambda: journal.values("ack"), "the mark") == [[0, 2]]
+        job.wait_for(lambda: [0, 2] in journal.values("ack"), "the mark")
+    assert journal.values("ack") == [[0, 1], [0, 2]]
 
 
 def test_a_job_that_ends_reads_on_near_the_maximum_watermark_and_finalizes_all(flink, journal):
     script = [Watermark(MAX_TIMESTAMP.micros - 1), *[Record("a"), Idle()] * 3, Record("b")]
     flink.run(lambda p: p | Source([script], journal) | journal.sink())
     assert journal.values("out") == ["a", "a", "a", "b"]
-    assert journal.values("ack") == [[0, 3], [0, 5], [0, 7], [0, 8]]
+    assert journal.values("ack") == [[0, 2], [0, 3], [0, 5], [0, 7], [0, 8]]
 
 
 def test_the_checkpoint_keeps_its_size_over_a_thousand_idle_polls(flink, journal):

@@ -36,4 +36,4 @@ def test_a_failed_step_ends_the_job_with_its_record_unacknowledged(run, journal)
     with pytest.raises(RuntimeError, match="on purpose"):
         run(lambda p: p | ReadFromUnboundedSource(source, 0.2) | beam.Map(explode))
     assert journal.values("try") == ["good", "bad"]
-    assert journal.values("ack") == [[0, 2]]
+    assert journal.values("ack") == [[0, 1], [0, 2]]

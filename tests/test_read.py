@@ -121,20 +121,20 @@ def positions(journal):
     return [position for _, position in journal.values("ack")]
 
 
-def test_it_checkpoints_at_the_record_cap(journal):
+def test_it_checkpoints_after_the_first_record_and_at_the_record_cap(journal):
     elements(read(Source([records(range(250))], journal), max_records_per_bundle=100))
-    assert positions(journal) == [100, 200, 250]
+    assert positions(journal) == [1, 100, 200, 250]
 
 
 def test_it_checkpoints_at_the_time_cap(journal):
     script = [step for n in range(3) for step in (Block(0.05), Record(n))]
-    elements(read(Source([script], journal), max_read_time_seconds=0.04))
+    elements(read(Source([script], journal), max_read_time_seconds=0.04, retry=0))
     assert positions(journal) == [2, 4, 6, 6]
 
 
 def test_it_checkpoints_when_idle_and_waits_for_the_poll_interval(journal):
     elements(read(Source([[Record(1), Idle(), Idle(), Record(2)]], journal), poll_interval=0.3))
-    assert positions(journal) == [2, 3, 4]
+    assert positions(journal) == [1, 2, 3, 4]
     first, second = journal.times("idle")
     assert second - first >= 0.3
 
@@ -153,7 +153,7 @@ def test_a_mark_is_finalized_once_after_its_bundle_has_finished(journal):
     with pipeline() as p:
         read(Source([records("abc")], journal), max_records_per_bundle=2)(p) | beam.ParDo(Buffer())
     order = [value for _, _, value in journal.entries("flush", "ack")]
-    assert order == [["a", "b"], [0, 2], ["c"], [0, 3]]
+    assert order == [["a", "b"], [0, 1], [0, 2], ["c"], [0, 3]]
 
 
 class Spoiling(Mark):

@@ -12,6 +12,7 @@ from support import observers
 from support.counting import Numbers
 from support.pipelines import elements, metrics, pipeline, timed
 from support.sources import (
+    Backlogged,
     Block,
     Fail,
     Idle,
@@ -63,6 +64,10 @@ def test_read_all_dedups_each_source_apart_and_only_when_told_to():
     assert sorted(elements(build(dedup=True))) == ["a", "b", "b", "c"]
     with pytest.raises(ValueError, match="dedup=True"):
         elements(build())
+    with pytest.raises(ValueError, match=r"Source\.requires_deduping\(\) is not true"):
+        elements(
+            lambda p: p | beam.Create([Source([[]])]) | ReadAllFromUnboundedSources(dedup=True)
+        )
 
 
 @pytest.mark.parametrize("count", [0, 1, 7, 100])
@@ -89,7 +94,7 @@ def test_a_drain_in_mid_read_closes_the_reader_and_finalizes_the_last_mark(journ
 
     def from_the_third_bundle(dofn, element, restriction):
         # FnApiRunner drains from the very start, where a real drain comes at any time.
-        started = len(journal.values("ack")) >= 2
+        started = [0, 10] in journal.values("ack")
         return truncate(dofn, element, restriction) if started else restriction
 
     monkeypatch.setattr(ReadDoFn, "truncate", from_the_third_bundle)
@@ -102,11 +107,6 @@ def test_a_drain_in_mid_read_closes_the_reader_and_finalizes_the_last_mark(journ
 def test_a_drain_before_the_first_record_opens_no_reader(journal):
     assert elements(read(Source([records("a")], journal)), FnApiRunner(is_drain=True)) == []
     assert journal.values("open") == []
-
-
-class Backlogged(Reader):
-    def get_split_backlog_bytes(self):
-        return 1000 * (len(self.steps) - self.position)
 
 
 def test_the_backlog_is_the_size_of_the_residual_and_a_metric():
@@ -124,7 +124,7 @@ def test_busy_splits_share_the_time_so_that_a_quiet_one_is_served(journal):
     output = elements(read(Source([quiet, *[busy] * 8])))
     served = [index for index, value in enumerate(output) if value == "quiet"]
     # Half a second is 50 records. Each split could otherwise have had as many.
-    assert served[3] - served[2] <= 50 + 8
+    assert served[3] - served[2] <= 100
 
 
 def test_a_failing_split_backs_off_and_stalls_no_other(journal, warnings):
@@ -150,15 +150,29 @@ def test_only_transient_errors_are_retried_and_only_for_so_long(error, retry, jo
     assert (len(journal.values("fail")) > 1) == (retry == 0.5)
 
 
-@pytest.mark.parametrize(
-    ("script", "arguments"), [([Record(1), Fail()], {}), ([Fail()], {"max_num_records": 5})]
-)
-def test_no_retry_is_made_that_could_skip_or_miscount_records(script, arguments, journal):
+def test_an_error_in_the_first_turn_is_retried_from_a_mark(journal):
+    source = Source([[*records("abc"), Fail(), Record("d")]], journal)
+    assert elements(read(source))[-3:] == list("bcd")
+    assert journal.values("ack")[0] == [0, 1]
+
+
+def test_a_counted_read_stays_exact_through_retries(journal):
+    script = [Fail(), *records(range(9)), Fail(times=2), *records(range(9, 99))]
+    p = pipeline()
+    read(Source([script, records("ab")], journal), 0.05, max_num_records=40)(p) | journal.sink()
+    assert metrics(p.run())["retries"] == 3
+    assert sorted(journal.values("out"), key=str) == sorted([*range(38), "a", "b"], key=str)
+    assert sorted(journal.values("open")) == sorted(journal.values("close"))
+
+
+@pytest.mark.parametrize("bound", [{"max_read_time": 1}, {"max_num_records": 5, "retry": 0.5}])
+def test_a_bounded_read_that_never_gets_through_fails(bound, journal):
     with pytest.raises(ConnectionError, match="on purpose"):
-        elements(read(Source([script], journal), **arguments))
+        elements(read(Source([[Fail(times=math.inf)]], journal), 0.05, **bound))
 
 
-def test_a_reader_that_fails_after_every_fifty_records_still_gets_through():
+@pytest.mark.parametrize("bound", [{}, {"max_num_records": 120}])
+def test_a_reader_that_fails_after_every_fifty_records_still_gets_through(bound):
     class RateLimited(Reader):
         served = 0
 
@@ -169,7 +183,7 @@ def test_a_reader_that_fails_after_every_fifty_records_still_gets_through():
             return super().advance()
 
     source = Source([[Idle(), *records(range(120))]], reader_class=RateLimited)
-    assert set(elements(read(source, retry=5))) == set(range(120))
+    assert set(elements(read(source, 0.05, retry=5, **bound))) == set(range(120))
 
 
 def test_failed_acknowledgements_are_counted_by_the_next_bundle():

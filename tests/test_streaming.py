@@ -167,7 +167,7 @@ def test_acknowledgements_arrive_and_never_before_their_records(engine, journal)
     scripts[1].append(Idle(until=math.inf))
 
     def build(p):
-        p | ReadFromUnboundedSource(Source(scripts, journal), 0.2) | journal.sink()
+        p | ReadFromUnboundedSource(Source(scripts, journal), 0.2, retry=0) | journal.sink()
 
     with engine.job(build) as job:
         last = [[0, 16], [1, 16]]

@@ -6,7 +6,18 @@ import pytest
 from apache_beam import coders
 from apache_beam.transforms.window import TimestampedValue
 
-from support.sources import BeamsSource, Idle, IdSource, Mark, Reader, Record, Source, Watermark
+from support.sources import (
+    BeamsSource,
+    Fail,
+    Idle,
+    IdSource,
+    Mark,
+    Reader,
+    Record,
+    Source,
+    Watermark,
+    records,
+)
 from wellhead import PollResult
 from wellhead.testing import check_poll_fn, check_source
 
@@ -65,14 +76,38 @@ def test_a_sound_source_passes(source):
         (Source([SCRIPT], reader_class=Hasty), "the watermark passed 'B'"),
         (Drifting([SCRIPT]), "does not round-trip"),
         (Source([SCRIPT], reader_class=Leaky), r"left 1 resource\(s\) open"),
+        (Source([[]]), "nothing arrived"),
+        (IdSource([records(["a1", "a2"])]), "'a1' and 'a2' have one id"),
     ],
-    ids=["lost", "repeated", "late", "mark", "leak"],
+    ids=["lost", "repeated", "late", "mark", "leak", "empty", "id"],
 )
 def test_each_fault_of_a_source_is_found(source, fault):
     with pytest.raises(AssertionError, match=fault):
         check_source(lambda: source)
     while FILES:
         FILES.pop().close()
+
+
+@pytest.mark.parametrize(
+    ("scripts", "fault"),
+    [
+        (["ab", "bc"], "'B' was repeated"),
+        (["ac"], "'B' was lost"),
+        (["abcd"], "'D' was not expected"),
+    ],
+)
+def test_a_fault_of_every_run_shows_beside_the_expected_records(scripts, fault):
+    with pytest.raises(AssertionError, match=fault):
+        check_source(lambda: Source(list(map(records, scripts))), expected="ABC", key=str.upper)
+
+
+def test_transient_errors_are_retried_but_not_for_ever(journal):
+    check_source(
+        lambda: Source([[Record("a"), Fail(times=3), Record("b")]], journal), expected="ab"
+    )
+    assert len(journal.values("fail")) == 3
+    with pytest.raises(AssertionError, match="on purpose"):
+        check_source(lambda: Source([[Fail(times=999)]], journal))
 
 
 def test_the_seed_reproduces_the_fault():
@@ -98,7 +133,15 @@ class KeepsItsOwnPage:
 
 
 def test_a_sound_poll_function_passes():
-    assert check_poll_fn(lambda: paged, "x", cursor=0) is None
+    assert check_poll_fn(lambda: paged, "x", cursor=0, expected=range(20)) is None
+
+
+def test_a_key_may_come_back_where_only_listed_ones_are_kept():
+    def poll(_, n, *, period):
+        return PollResult.incomplete([n % period], 0).with_cursor(n + 1)
+
+    arguments = {"cursor": 0, "retention": "listed", "side_inputs": {"period": 2}}
+    assert check_poll_fn(lambda: poll, "x", rounds=4, expected=[0, 1] * 2, **arguments) is None
 
 
 @pytest.mark.parametrize(
@@ -107,12 +150,17 @@ def test_a_sound_poll_function_passes():
         (KeepsItsOwnPage, {}, r"was lost \(seed \d+\)"),
         (lambda: lambda _, n: paged(_, n).with_watermark(99), {"cursor": 0}, "watermark passed 1"),
         (
-            lambda: lambda _, n: PollResult.incomplete([n % 2], 0).with_cursor(n + 1),
-            {"cursor": 0, "retention": "listed"},
-            "0 was repeated",
+            lambda: lambda _, n: PollResult.incomplete([("a", n)], 0).with_cursor(n + 1),
+            {"cursor": 0, "retention": "listed", "key": lambda output: output[0]},
+            "'a' was repeated",
+        ),
+        (
+            lambda: lambda _, n: PollResult.incomplete([n], -n).with_cursor(n + 1),
+            {"cursor": 0, "retention": "recent"},
+            "1 was dropped",
         ),
     ],
-    ids=["lost", "late", "repeated"],
+    ids=["lost", "late", "repeated", "behind"],
 )
 def test_each_fault_of_a_poll_function_is_found(make, arguments, fault):
     with pytest.raises(AssertionError, match=fault):

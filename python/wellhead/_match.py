@@ -151,7 +151,7 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
             termination=plan_of(condition, "termination"),
             start=start,
             retention=kept if dedup else None,
-            **limits(allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
+            **limits(kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
         )
         self._polling = Polling(
             make_poll=functools.partial(_file_poll, dedup and (updates or cursor), cursor, empty),

@@ -45,8 +45,17 @@ def check_source(
     make: Callable[[], SourceAdapter],
     name: Callable[[Any], str],
     open_resources: Callable[[], int],
-    may_repeat: bool,
+    expected: list[str] | None,
     max_records: int,
+    seeds: list[int],
+) -> None: ...
+def check_poll_fn(
+    make: Callable[[], tuple[PythonPoll, dict[str, Any]]],
+    input: object,
+    watch: tuple[WatchSettings, Coder],
+    name: Callable[[Any], str],
+    expected: list[str] | None,
+    rounds: int,
     seeds: list[int],
 ) -> None: ...
 
@@ -88,6 +97,7 @@ class Readers:
         element: Element,
         restriction: ReadRestriction,
         load: Callable[[bytes], list[SourceAdapter]],
+        on_retry: Callable[[BaseException], None],
     ) -> ReadTurn: ...
     def tend(self, element: Element, at: Resume) -> tuple[bool, Commit | None]: ...
     def start_bundle(self) -> None: ...
@@ -181,14 +191,6 @@ class Watcher:
     ) -> Self: ...
     def initial(self, input: object, micros: int) -> WatchRestriction: ...
     def rescheduled(self, restriction: WatchRestriction) -> WatchRestriction: ...
-    def check(
-        self,
-        input: object,
-        make: Callable[[], PythonPoll],
-        name: Callable[[Any], str],
-        rounds: int,
-        seeds: list[int],
-    ) -> None: ...
     def round(
         self,
         input: object,

@@ -55,8 +55,14 @@ class _SplitSource(beam.DoFn):
             (source,), first = _beam.loads(self._only), 0
         else:
             check_source(source, "each element")
+            name = type(source).__qualname__
             if requires_deduping(source) and not self._settings.with_ids:
-                raise ValueError(f"{type(source).__qualname__} requires deduping: pass dedup=True")
+                raise ValueError(f"{name} requires deduping: pass dedup=True")
+            if self._settings.with_ids and not requires_deduping(source):
+                raise ValueError(
+                    f"dedup=True needs record ids, but {name}.requires_deduping() is not true. "
+                    "Read sources with and without ids in separate transforms."
+                )
             # Sources must share neither their readers nor their record ids.
             first = secrets.randbits(62 - SPLIT_BITS) << SPLIT_BITS
         splits = self._split(source)
@@ -67,7 +73,7 @@ class _SplitSource(beam.DoFn):
     def _split(self, source: AnySource) -> list[AnySource]:
         streaming = self._options.view_as(StreamingOptions)
         desired = getattr(streaming, "desired_num_unbounded_source_splits", None) or 0
-        adapter = SourceAdapter(source, self._options, with_ids=False)
+        adapter = SourceAdapter(source, self._options, id_prefix=None)
         splits, failure = _native.split_source(adapter, desired if desired > 0 else None)
         if failure is not None:
             name = type(source).__qualname__
@@ -82,7 +88,7 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
 
     Args:
         output_coder: the coder of the records. By default, Beam's for any object.
-        dedup: whether to drop records by their ids. Sources that require it are refused without.
+        dedup: whether the sources require deduping. All must agree with it.
     """
 
     def __init__(
@@ -107,7 +113,6 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
 
         if max_num_records is not None:
             max_num_records = _arguments.count(max_num_records, "max_num_records", least=0)
-        retry_micros = duration_micros(retry, "retry", endless=True)
         self._settings = ReadSettings(
             poll_interval=duration_micros(poll_interval, "poll_interval"),
             max_records=_arguments.count(max_records_per_bundle, "max_records_per_bundle"),
@@ -115,8 +120,7 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             finalize_deadline=span(finalize_deadline, "finalize_deadline"),
             max_num_records=max_num_records,
             max_read_time=None if max_read_time is None else span(max_read_time, "max_read_time"),
-            # A retry would rewind all the splits of a counted read, and count their repeats.
-            retry=retry_micros if max_num_records is None else 0,
+            retry=duration_micros(retry, "retry", endless=True),
             with_ids=_arguments.flag(dedup, "dedup"),
         )
         self._batches = _arguments.flag(batches, "batches")

@@ -54,6 +54,12 @@ def _size(restriction: _native.ReadRestriction) -> int:
     return 1 if restriction.backlog is None else restriction.backlog
 
 
+def _note_retry(name: str, transform: int, error: BaseException) -> None:
+    _metrics.RETRIES.inc()
+    message = f"Reading {name} failed, and will resume from its last mark: {error!r}"
+    warn_throttled(("retry", transform), message)
+
+
 class ReadDoFn(SplittableDoFn):
     _unpickled = (*SplittableDoFn._unpickled, "_readers", "_turn")
     _readers: _native.Readers
@@ -120,15 +126,14 @@ class ReadDoFn(SplittableDoFn):
         if resume is None:
             return
         if self.admit(resume):
-            turn = self._turn = self._readers.begin(split, residual, self._load)
+            load = functools.partial(self._load, split[0])
+            on_retry = functools.partial(_note_retry, self._name, self._transform)
+            turn = self._turn = self._readers.begin(split, residual, load, on_retry)
             try:
                 while turn.has_budget() and tracker.try_claim(None):
                     if chunk := turn.read():
                         earliest, records = chunk
                         _metrics.RECORDS.inc(len(records[0]))
-                        if self._settings.with_ids:
-                            scope = b"%d:" % (split[0] >> SPLIT_BITS)
-                            records[0][:] = [(scope + key, value) for key, value in records[0]]
                         yield in_windows_of(element, earliest, records)
                 residual, commit, error = turn.finish()
             finally:
@@ -155,18 +160,17 @@ class ReadDoFn(SplittableDoFn):
             self._readers.close()
         super().teardown()
 
-    def _load(self, pickled: bytes) -> list[SourceAdapter]:
-        with_ids = self._settings.with_ids
-        return [SourceAdapter(source, self._options, with_ids) for source in _beam.loads(pickled)]
+    def _load(self, number: int, pickled: bytes) -> list[SourceAdapter]:
+        # Keeps the ids of one source apart from another's.
+        prefix = b"%d:" % (number >> SPLIT_BITS) if self._settings.with_ids else None
+        return [SourceAdapter(source, self._options, prefix) for source in _beam.loads(pickled)]
 
     def _report(self, residual: _native.ReadRestriction, error: BaseException | None) -> None:
         _metrics.note_watermark(residual.resume)
         if residual.resume is not None and residual.backlog is not None:
             _metrics.BACKLOG.update(residual.backlog)
         if error is not None:
-            _metrics.RETRIES.inc()
-            message = f"Reading {self._name} failed, and will resume from its last mark: {error!r}"
-            warn_throttled(("retry", self._transform), message)
+            _note_retry(self._name, self._transform, error)
 
     def _acknowledge_on_commit(self, commit: _native.Commit | None) -> None:
         if commit is not None:

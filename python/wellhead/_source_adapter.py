@@ -46,10 +46,11 @@ def requires_deduping(source: AnySource) -> bool:
 
 
 class ReaderAdapter:
-    def __init__(self, reader: Any, coder: coders.Coder, with_ids: bool) -> None:
+    def __init__(self, reader: Any, coder: coders.Coder, id_prefix: bytes | None) -> None:
         self.reader = reader
         self.in_batches = _reads_batches(reader)
-        self.with_ids = with_ids
+        self.with_ids = id_prefix is not None
+        self._id_prefix = id_prefix or b""
         self._coder = coder
 
     def has_record(self, method: str, answer: object) -> bool:
@@ -84,7 +85,8 @@ class ReaderAdapter:
         if not isinstance(key, str | bytes) or not key:
             name = result_of(self.reader, method)
             raise TypeError(f"The id in {name} must be a str or bytes, and not empty: {key!r}")
-        return key.encode(errors="surrogatepass") if isinstance(key, str) else key
+        encoded = key.encode(errors="surrogatepass") if isinstance(key, str) else key
+        return self._id_prefix + encoded
 
     def read_batch(self, most: int) -> list[tuple[object, object]]:
         records = self.reader.read_batch(most)
@@ -146,8 +148,11 @@ class ReaderAdapter:
 class SourceAdapter:
     reader_adapter = ReaderAdapter
 
-    def __init__(self, source: AnySource, options: PipelineOptions, with_ids: bool) -> None:
-        self._with_ids = with_ids
+    def __init__(
+        self, source: AnySource, options: PipelineOptions, id_prefix: bytes | None
+    ) -> None:
+        """With an `id_prefix`, records are handed on as `(prefix and id, record)`."""
+        self._id_prefix = id_prefix
         self.source = source
         self._options = options
 
@@ -163,7 +168,7 @@ class SourceAdapter:
         for split in splits:
             if not isinstance(split, AnySource):
                 raise TypeError(f"{name} must hold only UnboundedSource, not {split!r}")
-        return [type(self)(split, self._options, self._with_ids) for split in splits]
+        return [type(self)(split, self._options, self._id_prefix) for split in splits]
 
     def open(self, encoded_mark: bytes | None) -> ReaderAdapter:
         coder = mark_coder(self.source)
@@ -173,7 +178,10 @@ class SourceAdapter:
         if isinstance(reader, type) or not all(hasattr(reader, name) for name in needed):
             name = result_of(self.source, "create_reader")
             raise TypeError(f"{name} must be an UnboundedReader, not {reader!r}")
-        return self.reader_adapter(reader, coder, self._with_ids)
+        return self.reader_adapter(reader, coder, self._id_prefix)
+
+    def id_of(self, record: Any) -> bytes | None:
+        return None if self._id_prefix is None else bytes(record[0])
 
     def _decode(self, coder: coders.Coder, encoded: bytes) -> Any:
         try:

@@ -106,7 +106,7 @@ def review(submission: Submission, dofn: beam.DoFn, needs: Needs) -> list[str]:
                 "checkpoints overlap. Set --num_concurrent_checkpoints=1."
             )
     if is_flink(submission.runner, submission.options):
-        return list(_review_for_flink(submission.options, step.full_label, needs))
+        return list(_review_for_flink(submission.options, step, needs))
     return []
 
 
@@ -142,7 +142,16 @@ def _finish_bundles_before_checkpoints(options: PipelineOptions, label: str) -> 
     flink.finish_bundle_before_checkpointing = True
 
 
-def _review_for_flink(options: PipelineOptions, label: str, needs: Needs) -> Iterator[str]:
+def _review_for_flink(
+    options: PipelineOptions, step: AppliedPTransform, needs: Needs
+) -> Iterator[str]:
+    label = step.full_label
+    if step.side_inputs and flink_number(options, "checkpointing_interval"):
+        yield (
+            f"{label} has side inputs. Beam's Flink runner, up to 2.77 at least, cannot checkpoint "
+            "a step that has any, and fails with a ClassCastException. Leave "
+            "--checkpointing_interval out, or have the poll function fetch the value itself."
+        )
     if not flink_number(options, "checkpointing_interval"):
         yield (
             f"{label} runs on Flink without --checkpointing_interval. Unless the cluster turns "

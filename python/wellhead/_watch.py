@@ -124,11 +124,12 @@ class Watch(beam.PTransform[Any, Any]):
         for name, coder in (("output_coder", output_coder), ("output_key_coder", output_key_coder)):
             if coder is not None:
                 _arguments.coder(coder, name)
+        kept = retention_of(retention, timestamp_cursor)
         self._settings = WatchSettings(
             interval=duration_micros(poll_interval, "poll_interval"),
             termination=plan_of(never() if termination is None else termination, "termination"),
-            retention=retention_of(retention, timestamp_cursor),
-            **limits(allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
+            retention=kept,
+            **limits(kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
             hash=_arguments.choice(hash, "hash", ("murmur3", "sha256")),
             clock=None if now_fn is None else functools.partial(_read_clock, now_fn),
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 from wellhead import _arguments
+from wellhead._log import LOGGER
 from wellhead._termination import Plan
 from wellhead._time import duration_micros
 
@@ -44,7 +45,11 @@ def retention_of(retention: object, timestamp_cursor: object) -> str:
 
 
 def limits(
-    allowed_lateness: object, max_outputs_per_round: object, max_state_bytes: object, retry: object
+    retention: str,
+    allowed_lateness: object,
+    max_outputs_per_round: object,
+    max_state_bytes: object,
+    retry: object,
 ) -> dict[str, Any]:
     """These arguments as fields of `WatchSettings`."""
 
@@ -52,8 +57,11 @@ def limits(
         unlimited = value is None or value == math.inf
         return _arguments.LARGEST_COUNT if unlimited else _arguments.count(value, name)
 
+    lateness = duration_micros(allowed_lateness, "allowed_lateness")
+    if lateness and retention != "recent":
+        LOGGER.warning('allowed_lateness has no effect without retention="recent".')
     return {
-        "lateness": duration_micros(allowed_lateness, "allowed_lateness"),
+        "lateness": lateness,
         "max_outputs": count_or_all(max_outputs_per_round, "max_outputs_per_round"),
         "max_bytes": count_or_all(max_state_bytes, "max_state_bytes"),
         "retry": duration_micros(retry, "retry", endless=True),

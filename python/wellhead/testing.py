@@ -6,12 +6,13 @@ reordered finalization. A fault is an `AssertionError` that names the seed.
 
 import os
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.pvalue import AsSideInput
 
-from wellhead import _arguments, _beam, _native
+from wellhead import _arguments, _beam, _native, _source_adapter
 from wellhead._source_adapter import AnySource, ReaderAdapter, SourceAdapter, requires_deduping
 from wellhead._watch import Watch
 
@@ -41,9 +42,19 @@ def _descriptors_and_threads() -> int:
     return len(os.listdir("/dev/fd")) + threading.active_count()
 
 
+def _same(value: Any) -> Any:
+    return value
+
+
+def _names(expected: Iterable[Any] | None) -> list[str] | None:
+    return None if expected is None else list(map(repr, expected))
+
+
 def check_source(
     make_source: Callable[[], AnySource],
     *,
+    expected: Iterable[Any] | None = None,
+    key: Callable[[Any], Any] = _same,
     seeds: Iterable[int] = range(20),
     max_records: int = 200,
     open_resources: Callable[[], int] = _descriptors_and_threads,
@@ -52,49 +63,67 @@ def check_source(
     """Looks for lost, repeated and late records, marks that change, and readers left open.
 
     Args:
-        make_source: makes the source for one run, with the same records each time. Records are
-            told apart by their id if the source has ids, and else by `repr`.
+        make_source: makes the source for one run, with the same records each time.
+        expected: the key of every record, in any order.
+        key: gives the part of a record that is the same in every run. Its `repr` is compared.
         seeds: one disturbed run is made for each.
         max_records: reads no more than this of each split.
         open_resources: counts what readers open. By default, file descriptors and threads.
         options: what `split` and `create_reader` get.
     """
-    with_ids = requires_deduping(_arguments.function(make_source, "make_source")())
+    first = _arguments.function(make_source, "make_source")()
+    _source_adapter.check_source(first, "the result of make_source()")
+    with_ids = requires_deduping(first)
 
     def make() -> SourceAdapter:
         source = _beam.loads(_beam.dumps(make_source()))
-        return _CheckedSource(source, options or PipelineOptions([]), with_ids)
+        return _CheckedSource(source, options or PipelineOptions([]), b"" if with_ids else None)
 
     def name(record: Any) -> str:
-        return f"the id {record[0]!r}" if with_ids else repr(record)
+        return repr(key(record[1] if with_ids else record))
 
     limit = _arguments.count(max_records, "max_records")
-    _native.check_source(make, name, open_resources, with_ids, limit, list(seeds))
+    _native.check_source(make, name, open_resources, _names(expected), limit, list(seeds))
 
 
 def check_poll_fn(
     make_poll_fn: Callable[[], Callable[..., Any]],
     element: Any,
     *,
+    expected: Iterable[Any] | None = None,
+    key: Callable[[Any], Any] = _same,
     seeds: Iterable[int] = range(20),
     rounds: int = 20,
+    side_inputs: Mapping[str, Any] | None = None,
     **watch_arguments: Any,
 ) -> None:
-    """Looks for outputs that a retry loses, that come twice, or that are behind the watermark.
+    """Looks for outputs that are lost, that come twice, or that are behind the watermark.
 
     Args:
-        make_poll_fn: makes the poll function for one run, with the same outputs each time. Outputs
-            are told apart by `repr`.
+        make_poll_fn: makes the poll function for one run, with the same outputs each time.
         element: the input to poll.
+        expected: the key of every output, in any order.
+        key: gives the part of an output that is the same in every run. Its `repr` is compared.
         seeds: one disturbed run is made for each.
-        rounds: the most rounds of a run.
+        rounds: the most rounds of a run, unless outputs are still held back.
+        side_inputs: plain values by name.
         watch_arguments: as for `Watch`, such as `cursor` or `output_key_fn`.
     """
+    sides = dict(side_inputs or {})
+    # Watch looks only at their names until it is applied.
+    stand_ins = dict.fromkeys(sides, object.__new__(AsSideInput))
 
     def watch() -> Watch:
-        return Watch(make_poll_fn(), **{"poll_interval": 1, **watch_arguments})
+        poll_fn = _arguments.function(make_poll_fn, "make_poll_fn")()
+        return Watch(poll_fn, **{"poll_interval": 1, "side_inputs": stand_ins, **watch_arguments})
 
     first = watch()
-    watcher = _native.Watcher(first._poll_maker()(), first._output_coder, first._settings)
-    limit = _arguments.count(rounds, "rounds")
-    watcher.check(element, lambda: watch()._poll_maker()(), repr, limit, list(seeds))
+    _native.check_poll_fn(
+        lambda: (watch()._poll_maker()(), sides),
+        element,
+        (first._settings, first._output_coder),
+        lambda output: repr(key(output)),
+        _names(expected),
+        _arguments.count(rounds, "rounds"),
+        list(seeds),
+    )

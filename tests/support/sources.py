@@ -152,6 +152,11 @@ class Source(Scripts, wellhead.UnboundedSource):
     pass
 
 
+class Backlogged(Reader):
+    def get_split_backlog_bytes(self):
+        return 1000 * (len(self.steps) - self.position)
+
+
 class IdReader(Reader):
     """A record's id is its first letter."""
 

@@ -10,7 +10,7 @@ pub mod holds;
 pub mod pacing;
 pub mod read;
 mod resume;
-mod retry;
+pub mod retry;
 mod seen;
 mod time;
 pub mod watch;

@@ -11,7 +11,7 @@ pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// An unbroken run of transient errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Failing {
+pub struct Failing {
     since: Timestamp,
     failures: u32,
 }
@@ -19,7 +19,7 @@ pub(crate) struct Failing {
 impl Failing {
     /// The run after one more error and when to try again, or `None` once it has lasted `limit`.
     /// The ticket is random, and so serves as the jitter.
-    pub(crate) fn after(
+    pub fn after(
         earlier: Option<Self>,
         limit: Duration,
         now: Timestamp,

@@ -24,7 +24,7 @@ mod _native {
     #[pymodule_export]
     use crate::stage::{Hold, Resume, Stage};
     #[pymodule_export]
-    use crate::testing::check_source;
+    use crate::testing::{check_poll_fn, check_source};
     #[pymodule_export]
     use crate::watch::{
         FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,

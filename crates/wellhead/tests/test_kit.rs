@@ -4,13 +4,16 @@
 use std::cell::Cell;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use wellhead::files::{EmptyMatch, FileMetadata, LocalFiles, MatchFiles, Novelty};
-use wellhead::host::Merged;
+use wellhead::host::{Merged, Retrying};
 use wellhead::read::*;
-use wellhead::testing::{Fault, Finding, SourceUnderTest, check_poll_fn, check_source};
-use wellhead::watch::{OutputCodec, PollFn, Round, WatchSpec};
+use wellhead::testing::{
+    Fault, Finding, PollFnUnderTest, SourceUnderTest, check_poll_fn, check_source,
+};
+use wellhead::watch::{OutputCodec, WatchSpec};
 use wellhead::{Result, Timestamp, Timestamped};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,7 +112,7 @@ where
         make: &|| Ok(wrap(numbers.clone())),
         name: &|record| Ok(record.to_string()),
         open_resources: &|| Ok(open.get()),
-        may_repeat: false,
+        expected: None,
         max_records: 1000,
     };
     check_source(&subject, 0..20)
@@ -141,6 +144,16 @@ fn merged_splits_keep_the_contract() {
     check(Flaw::None, three).unwrap();
 }
 
+#[test]
+fn a_retrying_split_keeps_the_contract() {
+    let retrying = |source| Retrying {
+        source,
+        limit: Duration::MAX,
+        on_retry: Arc::new(drop),
+    };
+    check(Flaw::None, retrying).unwrap();
+}
+
 /// Keeps the path alone, which is all that the check looks at.
 struct PathOnly;
 
@@ -164,21 +177,24 @@ fn the_file_poll_keeps_the_contract() {
     let pattern = &concat!(env!("CARGO_MANIFEST_DIR"), "/src/**")
         .as_bytes()
         .to_vec();
-    let spec = WatchSpec {
-        max_outputs: 3,
-        ..WatchSpec::every(Duration::from_secs(60))
-    };
     for novelty in [Novelty::Path, Novelty::Modification] {
-        let make = || {
-            let (lister, empty) = (LocalFiles::default(), EmptyMatch::Disallow);
-            let files = MatchFiles {
-                lister,
-                novelty,
-                empty,
-            };
-            Ok(move |round: &mut Round<'_, FileMetadata>| files.poll(pattern, round))
+        let spec = WatchSpec {
+            max_outputs: 3,
+            ..WatchSpec::every(Duration::from_secs(60))
         };
-        let name = |file: &FileMetadata| Ok(file.path.display().to_string());
-        check_poll_fn(&spec, pattern, &PathOnly, make, name, 10, 0..5).unwrap();
+        let subject = PollFnUnderTest {
+            make: &|| {
+                Ok(MatchFiles {
+                    lister: LocalFiles::default(),
+                    novelty,
+                    empty: EmptyMatch::Disallow,
+                })
+            },
+            input: pattern,
+            name: &|file: &FileMetadata| Ok(file.path.display().to_string()),
+            expected: None,
+            rounds: 10,
+        };
+        check_poll_fn(&subject, spec, &PathOnly, 0..5).unwrap();
     }
 }

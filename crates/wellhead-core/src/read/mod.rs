@@ -15,8 +15,8 @@ pub use bounds::Bounds;
 pub use ids::SeenIds;
 pub use restriction::{Progress, ReadRestriction, Reading};
 pub use source::{
-    Acknowledgement, Budget, Checkpoint, CheckpointMark, DEFAULT_SPLITS, ReadStatus, Splits,
-    UnboundedReader, UnboundedSource, initial_splits,
+    Acknowledgement, Budget, Checkpoint, CheckpointMark, DEFAULT_SPLITS, ReadStatus, Record,
+    Splits, UnboundedReader, UnboundedSource, initial_splits,
 };
 pub use tracker::{ReadClaim, ReadTracker};
 pub use watermark::WatermarkPolicy;

@@ -215,6 +215,10 @@ impl Reading {
             return None;
         }
         let (failing, due) = Failing::after(self.failing, limit, now, ticket)?;
+        // A timed read that never got through must not pass for one that found nothing.
+        if self.mark.is_none() && due >= self.bounds.end() {
+            return None;
+        }
         Some(ReadRestriction::Reading(Self {
             resume: (self.resume).next(ticket, due.min(self.bounds.end()), Timestamp::MIN),
             bounds: self.bounds.less(records),

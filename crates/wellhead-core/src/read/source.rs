@@ -72,12 +72,22 @@ pub trait UnboundedSource: Sized {
 
     /// Opens a reader whose first record is the one after `mark`, or the very first.
     fn open(&self, mark: Option<Self::Mark>) -> Result<Self::Reader>;
+
+    /// The id of a record, for a source that may deliver one again. A record whose id was seen a
+    /// short while ago, in any split, is dropped.
+    fn record_id(&self, record: &Record<Self>) -> Option<Vec<u8>> {
+        let _ = record;
+        None
+    }
 }
+
+/// What the readers of `S` read.
+pub type Record<S> = <<S as UnboundedSource>::Reader as UnboundedReader>::Record;
 
 /// Reads one split, from one thread at a time.
 ///
-/// The calls come as any number of `read`, then `watermark`, `backlog` and `checkpoint`, over and
-/// over, and `close` once at the end. After an error only `close` follows.
+/// The first call is `read`. Then `read`, `watermark`, `backlog` and `checkpoint` come in any order,
+/// and `close` once at the end. After an error only `close` follows.
 pub trait UnboundedReader {
     /// What it reads.
     type Record;

@@ -257,12 +257,18 @@ impl<I> WatchSpec<I> {
         if next.size() <= self.max_bytes {
             return Ok(());
         }
+        let held = next.held.as_ref().map_or(0, |held| held.size());
+        let remedy = if held > next.seen.size() {
+            "Most of it is outputs that are held back: raise max_outputs_per_round, list fewer in \
+             each poll"
+        } else {
+            "Keep fewer keys with retention=\"recent\" or retention=\"listed\""
+        };
         Err(Error::new(
             ErrorKind::Configuration,
             format!(
-                "Watch would keep {} bytes for one input ({} seen keys, and any outputs held \
-                 back), which is more than max_state_bytes={}. Keep fewer keys with \
-                 retention=\"recent\" or retention=\"listed\", or raise the limit.",
+                "Watch would keep {} bytes for one input ({} seen keys), which is more than \
+                 max_state_bytes={}. {remedy}, or raise the limit.",
                 next.size(),
                 next.seen_keys(),
                 self.max_bytes

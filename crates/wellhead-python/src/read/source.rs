@@ -55,6 +55,10 @@ impl UnboundedSource for PythonSource {
             })
         })
     }
+
+    fn record_id(&self, record: &Py<PyAny>) -> Option<Vec<u8>> {
+        in_python(|py| self.0.call_method1(py, "id_of", (record,))?.extract(py)).ok()?
+    }
 }
 
 pub(crate) struct PythonReader {

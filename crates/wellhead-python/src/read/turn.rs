@@ -8,16 +8,19 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::Timestamp;
-use wellhead::host::{self, Merged, MergedReader, ReadSettings, ReaderCache, Runner, SplitId};
+use wellhead::host::{
+    self, Merged, MergedReader, ReadSettings, ReaderCache, Retrying, RetryingReader, Runner,
+    SplitId,
+};
 use wellhead::read::{Finality, ReadLimits};
 
 use super::ReadRestriction;
-use super::source::{PythonReader, PythonSource};
+use super::source::PythonSource;
 use crate::chunk::{Chunk, pack};
 use crate::convert::{in_python, lock, raise};
 use crate::stage::{Resume, runner};
 
-type Reader = MergedReader<PythonReader>;
+type Reader = MergedReader<RetryingReader<PythonSource>>;
 type Cache = ReaderCache<Reader>;
 
 /// Each read's cache, for as long as one of its DoFn instances lives.
@@ -46,6 +49,7 @@ struct Settings {
     finalize_deadline: u64,
     linger: u64,
     retry: u64,
+    max_num_records: Option<usize>,
 }
 
 /// One DoFn instance's share of the readers of its read.
@@ -53,6 +57,8 @@ struct Settings {
 pub(crate) struct Readers {
     cache: Option<Arc<Cache>>,
     settings: ReadSettings,
+    /// How long each split of a counted read is retried.
+    split_retry: Duration,
     bundle_began: Timestamp,
 }
 
@@ -75,14 +81,20 @@ impl Readers {
             max_records: settings.max_records,
             max_time: Duration::from_micros(settings.max_time),
         };
+        // The retry of a turn would rewind all the splits of a counted read, and count their repeats.
+        let (retry_for, split_retry) = match settings.max_num_records {
+            None => (Duration::from_micros(settings.retry), Duration::ZERO),
+            Some(_) => (Duration::ZERO, Duration::from_micros(settings.retry)),
+        };
         Self {
             cache: Some(cache),
+            split_retry,
             settings: ReadSettings {
                 limits,
                 ack_deadline: Duration::from_micros(settings.finalize_deadline),
                 finality: runner.finality(),
                 linger: Duration::from_micros(settings.linger),
-                retry_for: Duration::from_micros(settings.retry),
+                retry_for,
             },
             bundle_began: host::now(),
         }
@@ -93,12 +105,14 @@ impl Readers {
     }
 
     /// Begins a turn on a split. `load` makes a `SourceAdapter` of each of its pickled sources.
+    /// `on_retry` takes the errors that the splits of a counted read retry by themselves.
     fn begin(
         &self,
         py: Python<'_>,
         element: (i64, Bound<'_, PyBytes>),
         restriction: &ReadRestriction,
         load: Py<PyAny>,
+        on_retry: Py<PyAny>,
     ) -> PyResult<ReadTurn> {
         let cache = self.cache.as_ref().ok_or_else(|| ended("the read"))?;
         let from = &restriction.0;
@@ -107,7 +121,19 @@ impl Readers {
         let source = source.unbind();
         let load = || {
             let adapters: Vec<_> = in_python(|py| load.call1(py, (&source,))?.extract(py))?;
-            Ok(Merged(adapters.into_iter().map(PythonSource).collect()))
+            let on_retry = Arc::new(move |error| {
+                Python::attach(|py| {
+                    if let Err(failure) = on_retry.call1(py, (raise(error),)) {
+                        failure.write_unraisable(py, None);
+                    }
+                });
+            });
+            let splits = adapters.into_iter().map(|adapter| Retrying {
+                source: PythonSource(adapter),
+                limit: self.split_retry,
+                on_retry: on_retry.clone(),
+            });
+            Ok(Merged(splits.collect()))
         };
         let turn = py.detach(|| host::ReadTurn::begin(cache, split, from, self.settings, load));
         Ok(ReadTurn(Mutex::new(Some(turn))))

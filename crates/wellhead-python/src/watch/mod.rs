@@ -16,16 +16,16 @@ pub(crate) use files::{FilePoll, check_pattern};
 pub(crate) use poll::PythonPoll;
 pub(crate) use termination::Termination;
 pub(crate) use tracker::{Round, WatchRestriction, WatchTracker};
-pub(crate) use watcher::Watcher;
+pub(crate) use watcher::{Settings, Watcher};
 
 /// An output of any poll function. A native one becomes a Python object only when it is emitted.
-enum Output {
+pub(crate) enum Output {
     Python(Py<PyAny>),
     LocalFile(FileMetadata),
 }
 
 impl Output {
-    fn to_python<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+    pub(crate) fn to_python<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         match self {
             Self::Python(value) => Ok(value.bind(py).clone()),
             Self::LocalFile(file) => files::to_python(py, file),
@@ -34,7 +34,7 @@ impl Output {
 }
 
 /// Holds a Beam coder.
-struct OutputCoder(Py<PyAny>);
+pub(crate) struct OutputCoder(pub(crate) Py<PyAny>);
 
 impl OutputCodec<Output> for OutputCoder {
     fn encode(&self, output: &Output) -> wellhead::Result<Vec<u8>> {

@@ -83,7 +83,7 @@ impl PythonPoll {
 }
 
 impl PythonPoll {
-    pub(super) fn poll(
+    pub(crate) fn poll(
         &self,
         input: &Py<PyAny>,
         sides: &Py<PyAny>,

@@ -4,15 +4,12 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::PyDict;
 use wellhead::host::{fresh_ticket, now};
-use wellhead::testing::check_poll_fn;
 use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, Polled, WatchSpec};
 use wellhead::{Result, Timestamp};
 
-use super::{FilePoll, Output, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
+use super::{FilePoll, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
 use crate::convert::{in_python, raise};
-use crate::testing::assertion;
 
 #[derive(FromPyObject)]
 enum Poll {
@@ -22,7 +19,7 @@ enum Poll {
 
 /// The attributes of a `WatchSettings`. Times are microseconds.
 #[derive(FromPyObject)]
-struct Settings<'py> {
+pub(crate) struct Settings<'py> {
     interval: u64,
     termination: Bound<'py, PyAny>,
     start: Option<i64>,
@@ -33,6 +30,32 @@ struct Settings<'py> {
     retry: u64,
     hash: String,
     clock: Option<Py<PyAny>>,
+}
+
+impl Settings<'_> {
+    pub(crate) fn spec(&self) -> PyResult<WatchSpec<Py<PyAny>>> {
+        let lateness = Duration::from_micros(self.lateness);
+        let (cadence, dedup) = match self.retention.as_deref() {
+            None => (Cadence::Ticks, Dedup::Off),
+            Some("recent") => (Cadence::Pause, Dedup::TimestampCursor { lateness }),
+            Some("listed") => (Cadence::Pause, Dedup::WhileListed),
+            Some(_) => (Cadence::Pause, Dedup::AllKeys),
+        };
+        Ok(WatchSpec {
+            interval: Duration::from_micros(self.interval),
+            cadence,
+            start: self.start.map(Timestamp::from_micros),
+            termination: termination::build(&self.termination)?,
+            dedup,
+            hash: match self.hash.as_str() {
+                "sha256" => KeyHash::Sha256,
+                _ => KeyHash::Murmur3,
+            },
+            max_outputs: self.max_outputs,
+            max_bytes: self.max_bytes,
+            retry_for: Duration::from_micros(self.retry),
+        })
+    }
 }
 
 /// Makes the rounds of one Watch.
@@ -60,29 +83,8 @@ impl Watcher {
 impl Watcher {
     #[new]
     fn new(poll: Poll, output_coder: Py<PyAny>, settings: Settings<'_>) -> PyResult<Self> {
-        let lateness = Duration::from_micros(settings.lateness);
-        let (cadence, dedup) = match settings.retention.as_deref() {
-            None => (Cadence::Ticks, Dedup::Off),
-            Some("recent") => (Cadence::Pause, Dedup::TimestampCursor { lateness }),
-            Some("listed") => (Cadence::Pause, Dedup::WhileListed),
-            Some(_) => (Cadence::Pause, Dedup::AllKeys),
-        };
-        let spec = WatchSpec {
-            interval: Duration::from_micros(settings.interval),
-            cadence,
-            start: settings.start.map(Timestamp::from_micros),
-            termination: termination::build(&settings.termination)?,
-            dedup,
-            hash: match settings.hash.as_str() {
-                "sha256" => KeyHash::Sha256,
-                _ => KeyHash::Murmur3,
-            },
-            max_outputs: settings.max_outputs,
-            max_bytes: settings.max_bytes,
-            retry_for: Duration::from_micros(settings.retry),
-        };
         Ok(Self {
-            spec,
+            spec: settings.spec()?,
             poll,
             coder: OutputCoder(output_coder),
             clock: settings.clock,
@@ -105,26 +107,6 @@ impl Watcher {
             }
             replay => replay.clone(),
         })
-    }
-
-    /// Runs the test kit on the poll functions that `make` gives, under these settings.
-    fn check(
-        &self,
-        input: Bound<'_, PyAny>,
-        make: Py<PyAny>,
-        name: Py<PyAny>,
-        rounds: usize,
-        seeds: Vec<u64>,
-    ) -> PyResult<()> {
-        let py = input.py();
-        let (input, sides) = (&input.unbind(), &PyDict::new(py).into_any().unbind());
-        let make = || {
-            let poll: Py<PythonPoll> = in_python(|py| Ok(make.call0(py)?.extract(py)?))?;
-            Ok(move |round: &mut watch::Round<'_, _>| poll.get().poll(input, sides, round))
-        };
-        let name = |o: &Output| in_python(|py| name.call1(py, (o.to_python(py)?,))?.extract(py));
-        check_poll_fn(&self.spec, input, &self.coder, make, name, rounds, seeds)
-            .map_err(|finding| assertion(py, finding))
     }
 
     /// The round after `restriction`. `sides` go to a Python poll function as they are.

@@ -35,3 +35,15 @@ impl Commit {
         }
     }
 }
+
+/// One acknowledgement that runs all of these in order. One that fails stops no other.
+pub(super) fn chain(all: impl IntoIterator<Item = Acknowledgement>) -> Option<Acknowledgement> {
+    let all: Vec<_> = all.into_iter().collect();
+    if all.is_empty() {
+        return None;
+    }
+    Some(Box::new(|| {
+        let results: Vec<_> = all.into_iter().map(|run| run()).collect();
+        results.into_iter().collect()
+    }))
+}

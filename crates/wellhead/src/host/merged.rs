@@ -1,26 +1,20 @@
 //! Reads several splits as one, so that one restriction can count all their records.
 
 use wellhead_core::read::{
-    Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, UnboundedReader,
+    Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, Record, UnboundedReader,
     UnboundedSource,
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
+use super::commit::chain;
 use super::readers::Open;
 
 /// Splits that take turns, a chunk each. A quiet one holds none of the others up.
 #[derive(Clone, Debug)]
 pub struct Merged<S>(pub Vec<S>);
 
-/// Where each split of a [`Merged`] is.
-#[derive(Clone, serde::Serialize, serde::Deserialize)]
-enum Position {
-    At(Option<Vec<u8>>),
-    Finished,
-}
-
-/// The mark of a [`Merged`].
-pub struct Positions(Vec<Position>);
+/// The mark of a [`Merged`]: that of each split.
+pub struct Positions(Vec<Option<Vec<u8>>>);
 
 impl CheckpointMark for Positions {
     fn encode(&self) -> Result<Vec<u8>> {
@@ -35,16 +29,28 @@ impl CheckpointMark for Positions {
 }
 
 struct Part<R: UnboundedReader> {
-    reader: Open<R>,
-    /// `None` until it has been read.
+    /// `None` once it has finished, and given its last mark.
+    reader: Option<Open<R>>,
+    /// `None` until it has been read. It is not asked for a mark before then.
     status: Option<ReadStatus>,
-    /// Its position until then, when it may not be asked for one.
-    opened_at: Option<Vec<u8>>,
+    mark: Option<Vec<u8>>,
+}
+
+impl<R: UnboundedReader> Part<R> {
+    fn is_unfinished(&self) -> bool {
+        self.status != Some(ReadStatus::Finished)
+    }
+
+    /// Its reader, once that has been read.
+    fn started(&mut self) -> Option<&mut R> {
+        let reader = self.status.and(self.reader.as_mut());
+        reader.map(|reader| &mut reader.0)
+    }
 }
 
 /// The reader of a [`Merged`].
 pub struct MergedReader<R: UnboundedReader> {
-    parts: Vec<Option<Part<R>>>,
+    parts: Vec<Part<R>>,
     next: usize,
     /// How many parts in a row have had no more.
     dry: usize,
@@ -55,21 +61,18 @@ impl<S: UnboundedSource> UnboundedSource for Merged<S> {
     type Reader = MergedReader<S::Reader>;
 
     fn open(&self, mark: Option<Positions>) -> Result<Self::Reader> {
-        let positions = mark.map_or_else(|| vec![Position::At(None); self.0.len()], |mark| mark.0);
+        let positions = mark.map_or_else(|| vec![None; self.0.len()], |mark| mark.0);
         if positions.len() != self.0.len() {
             let message = "a stored mark is for another number of splits";
             return Err(Error::new(ErrorKind::State, message));
         }
-        let parts = self.0.iter().zip(positions).map(|(split, position)| {
-            let Position::At(opened_at) = position else {
-                return Ok(None);
-            };
-            let mark = opened_at.as_deref().map(S::Mark::decode).transpose()?;
-            Ok(Some(Part {
-                reader: Open(split.open(mark)?),
+        let parts = self.0.iter().zip(positions).map(|(split, mark)| {
+            let decoded = mark.as_deref().map(S::Mark::decode).transpose()?;
+            Ok(Part {
+                reader: Some(Open(split.open(decoded)?)),
                 status: None,
-                opened_at,
-            }))
+                mark,
+            })
         });
         Ok(MergedReader {
             parts: parts.collect::<Result<_>>()?,
@@ -77,11 +80,10 @@ impl<S: UnboundedSource> UnboundedSource for Merged<S> {
             dry: 0,
         })
     }
-}
 
-fn unfinished<R: UnboundedReader>(part: &mut Option<Part<R>>) -> Option<&mut Part<R>> {
-    part.as_mut()
-        .filter(|part| part.status != Some(ReadStatus::Finished))
+    fn record_id(&self, record: &Record<S>) -> Option<Vec<u8>> {
+        self.0.first()?.record_id(record)
+    }
 }
 
 impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
@@ -94,8 +96,10 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
         budget: Budget,
     ) -> Result<ReadStatus> {
         self.dry += 1;
-        if let Some(part) = self.parts.get_mut(self.next).and_then(unfinished) {
-            part.status = Some(part.reader.0.read(batch, budget)?);
+        if let Some(part) = self.parts.get_mut(self.next).filter(|p| p.is_unfinished())
+            && let Some(Open(reader)) = &mut part.reader
+        {
+            part.status = Some(reader.read(batch, budget)?);
             if part.status == Some(ReadStatus::More) {
                 self.dry = 0;
             }
@@ -105,67 +109,49 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
             return Ok(ReadStatus::More);
         }
         self.dry = 0;
-        Ok(match self.parts.iter_mut().find_map(unfinished) {
-            Some(_) => ReadStatus::Idle,
-            None => ReadStatus::Finished,
+        Ok(match self.parts.iter().any(Part::is_unfinished) {
+            true => ReadStatus::Idle,
+            false => ReadStatus::Finished,
         })
     }
 
     fn watermark(&mut self) -> Result<Timestamp> {
         let mut least = Timestamp::MAX;
-        for part in self.parts.iter_mut().filter_map(unfinished) {
-            let watermark = part.status.map(|_| part.reader.0.watermark()).transpose()?;
+        for part in self.parts.iter_mut().filter(|part| part.is_unfinished()) {
+            let watermark = part.started().map(R::watermark).transpose()?;
             // The maximum is no promise yet from a part that still has records.
-            least = least.min(
-                watermark
-                    .filter(|&w| w < Timestamp::MAX)
-                    .unwrap_or(Timestamp::MIN),
-            );
+            let promised = watermark.filter(|&watermark| watermark < Timestamp::MAX);
+            least = least.min(promised.unwrap_or(Timestamp::MIN));
         }
         Ok(least)
     }
 
     fn backlog(&mut self) -> Result<Option<u64>> {
         let mut total = Some(0u64);
-        for part in self.parts.iter_mut().filter_map(unfinished) {
-            let bytes = part
-                .status
-                .map(|_| part.reader.0.backlog())
-                .transpose()?
-                .flatten();
+        for part in self.parts.iter_mut().filter(|part| part.is_unfinished()) {
+            let bytes = part.started().map(R::backlog).transpose()?.flatten();
             total = total
                 .zip(bytes)
-                .map(|(total, bytes)| total.saturating_add(bytes));
+                .map(|(sum, bytes)| sum.saturating_add(bytes));
         }
         Ok(total)
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Positions>> {
-        let mut positions = Vec::new();
         let mut acknowledgements: Vec<Acknowledgement> = Vec::new();
-        for slot in &mut self.parts {
-            let mut position = Position::Finished;
-            if let Some(part) = slot {
-                position = Position::At(part.opened_at.clone());
-                if part.status.is_some() {
-                    let checkpoint = part.reader.0.checkpoint()?;
-                    position = Position::At(checkpoint.mark.map(|m| m.encode()).transpose()?);
-                    acknowledgements.extend(checkpoint.acknowledgement);
-                }
-                if part.status == Some(ReadStatus::Finished) {
-                    (*slot, position) = (None, Position::Finished);
-                }
+        for part in &mut self.parts {
+            if let Some(checkpoint) = part.started().map(R::checkpoint).transpose()? {
+                part.mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+                acknowledgements.extend(checkpoint.acknowledgement);
             }
-            positions.push(position);
+            if !part.is_unfinished() {
+                part.reader = None;
+            }
         }
-        let checkpoint = Checkpoint::at(Positions(positions));
-        if acknowledgements.is_empty() {
-            return Ok(checkpoint);
-        }
-        // One that fails must not keep the others from running.
-        Ok(checkpoint.on_commit(|| {
-            let results: Vec<_> = acknowledgements.into_iter().map(|run| run()).collect();
-            results.into_iter().collect()
-        }))
+        let marks = self.parts.iter().map(|part| part.mark.clone());
+        Ok(Checkpoint {
+            mark: Some(Positions(marks.collect())),
+            acknowledgement: chain(acknowledgements),
+        })
     }
 }

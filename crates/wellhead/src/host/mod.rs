@@ -5,6 +5,7 @@
 mod commit;
 mod merged;
 mod readers;
+mod retrying;
 mod runner;
 mod stage;
 mod turn;
@@ -17,6 +18,7 @@ use wellhead_core::{Ticket, Timestamp};
 pub use commit::{Commit, CommitReport};
 pub use merged::{Merged, MergedReader, Positions};
 pub use readers::{ReaderCache, SplitId};
+pub use retrying::{Retrying, RetryingReader};
 pub use runner::Runner;
 pub use stage::{Deferral, Hold, Stage, StageId};
 pub use turn::{ReadSettings, ReadTurn, TurnEnd};

@@ -9,6 +9,7 @@ use wellhead_core::read::{
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamped};
 
+use super::commit::chain;
 use super::readers::{Open, Session};
 use super::{Commit, ReaderCache, SplitId, fresh_ticket, lock, now};
 
@@ -49,6 +50,8 @@ pub struct ReadTurn<R: UnboundedReader> {
     allowance: Allowance,
     began: Instant,
     status: Result<ReadStatus>,
+    /// That of the mark which a split's first turn takes early.
+    early_acknowledgement: Option<Acknowledgement>,
 }
 
 impl<R: UnboundedReader> ReadTurn<R> {
@@ -87,6 +90,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
             allowance: Allowance::new(limits),
             began: Instant::now(),
             status,
+            early_acknowledgement: None,
         }
     }
 
@@ -112,8 +116,30 @@ impl<R: UnboundedReader> ReadTurn<R> {
         if self.status.is_err() {
             chunk.clear();
         }
+        if self.allowance.spent() == 0
+            && !chunk.is_empty()
+            && let Err(error) = self.mark_early()
+        {
+            self.status = Err(error);
+        }
         self.allowance.spend(chunk.len());
         chunk
+    }
+
+    /// Gives a split that has no mark one to retry from. A reader that is opened without a mark
+    /// may start at the end of the stream.
+    fn mark_early(&mut self) -> Result<()> {
+        if let (ReadRestriction::Reading(from), Some(Open(reader))) =
+            (&mut self.from, &mut self.session.reader)
+            && from.mark.is_none()
+            && !self.settings.retry_for.is_zero()
+            && matches!(self.status, Ok(ReadStatus::More))
+        {
+            let checkpoint = reader.checkpoint()?;
+            from.mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+            self.early_acknowledgement = checkpoint.acknowledgement;
+        }
+        Ok(())
     }
 
     /// Checkpoints the reader, then parks it, or closes it if its split has ended or it has failed.
@@ -128,6 +154,8 @@ impl<R: UnboundedReader> ReadTurn<R> {
                 None => return Err(error),
             },
         };
+        let early = self.early_acknowledgement.take();
+        let acknowledgement = chain(early.into_iter().chain(acknowledgement));
         let now = now();
         let acks = Arc::clone(&self.session.acks);
         let mut receipt = lock(&acks).checkpoint(acknowledgement, now);

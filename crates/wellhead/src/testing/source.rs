@@ -1,33 +1,29 @@
 //! The check of an [`UnboundedSource`].
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use wellhead_core::read::{
-    Bounds, CheckpointMark, DEFAULT_SPLITS, Finality, ReadLimits, ReadRestriction, UnboundedReader,
+    Bounds, CheckpointMark, DEFAULT_SPLITS, Finality, ReadLimits, ReadRestriction, Record,
     UnboundedSource, initial_splits,
 };
 use wellhead_core::{Result, Ticket};
 
-use super::{Fault, Finding, Tally, compare_runs, once_in};
+use super::{Fault, Finding, PATIENCE, Tally, compare_runs, once_in, or_retry};
 use crate::host::{Commit, ReadSettings, ReadTurn, ReaderCache, SplitId};
-
-/// A split that gives nothing for this many turns in a row counts as read.
-const PATIENCE: usize = 20;
-
-type Record<S> = <<S as UnboundedSource>::Reader as UnboundedReader>::Record;
 
 /// What [`check_source`] needs to know of a source.
 pub struct SourceUnderTest<'a, S: UnboundedSource> {
     /// Makes the source for one run, with the same records each time: acknowledgements may have
     /// used up the last run's.
     pub make: &'a dyn Fn() -> Result<S>,
-    /// Names a record, by its id if it has one.
+    /// Tells records apart.
     pub name: &'a dyn Fn(&Record<S>) -> Result<String>,
     /// Counts what readers open, such as connections.
     pub open_resources: &'a dyn Fn() -> Result<usize>,
-    /// Whether a record may come twice, as it may from a source with record ids.
-    pub may_repeat: bool,
+    /// The names of all the records, in any order, if they are known.
+    pub expected: Option<&'a [String]>,
     /// Reads no more than this many distinct records of a split.
     pub max_records: usize,
 }
@@ -42,16 +38,16 @@ pub fn check_source<S: UnboundedSource + Clone>(
         source.validate()?;
         let split = initial_splits(source, DEFAULT_SPLITS)?;
         let open_before = (subject.open_resources)()?;
-        let mut tally = Tally::new();
+        let (mut tally, mut ids) = (Tally::new(), HashMap::new());
         for split in &split.splits {
-            read_split(subject, split, &mut rng, &mut tally)?;
+            read_split(subject, split, &mut rng, &mut tally, &mut ids)?;
         }
         match (subject.open_resources)()?.saturating_sub(open_before) {
             0 => Ok(tally),
             left => Err(Fault::LeftOpen(left)),
         }
     };
-    compare_runs(seeds, run, |got, expected| got > expected && expected > 0)
+    compare_runs(seeds, subject.expected, run).map(drop)
 }
 
 fn read_split<S: UnboundedSource + Clone>(
@@ -59,11 +55,12 @@ fn read_split<S: UnboundedSource + Clone>(
     split: &S,
     rng: &mut Option<fastrand::Rng>,
     tally: &mut Tally,
+    ids: &mut HashMap<Vec<u8>, String>,
 ) -> Result<(), Fault> {
     let cache = Arc::new(ReaderCache::default());
     let mut left = ReadRestriction::initial(Bounds::default(), Ticket(0));
     let mut commits: Vec<Commit> = Vec::new();
-    let (mut quiet, mut records) = (0, 0);
+    let (mut quiet, mut records, mut failures) = (0, 0, 0);
     while let ReadRestriction::Reading(from) = &left
         && quiet < PATIENCE
         && records < subject.max_records
@@ -80,10 +77,20 @@ fn read_split<S: UnboundedSource + Clone>(
         let open = || Ok(split.clone());
         let mut turn = ReadTurn::begin(&cache, SplitId::new(0, b""), &left, settings, open);
         let mut chunk = Vec::new();
-        while let Some(budget) = turn.budget() {
+        let mut crashed = false;
+        while let Some(budget) = turn.budget()
+            && !crashed
+        {
             chunk.extend(turn.read(budget));
+            crashed = once_in(20, rng);
         }
-        let end = turn.finish()?;
+        if crashed {
+            // A later step fails in mid-turn, so the reader is closed with no checkpoint.
+            continue;
+        }
+        let Some(end) = or_retry(turn.finish(), &mut failures)? else {
+            continue;
+        };
         if once_in(5, rng) {
             // The bundle fails, and is retried from the last mark.
             continue;
@@ -91,8 +98,11 @@ fn read_split<S: UnboundedSource + Clone>(
         quiet += 1;
         for record in chunk {
             let name = (subject.name)(&record.value)?;
-            if subject.may_repeat && tally.contains_key(&name) {
-                continue;
+            let id = split.record_id(&record.value);
+            match id.and_then(|id| ids.insert(id, name.clone())) {
+                Some(first) if first == name => continue,
+                Some(first) => return Err(Fault::SharedId(first, name)),
+                None => {}
             }
             if record.timestamp < from.resume.watermark {
                 return Err(Fault::Late(name));

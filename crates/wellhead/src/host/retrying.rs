@@ -1,0 +1,168 @@
+//! Retries one split of a counted read, where a repeated record would spoil the count.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wellhead_core::read::{
+    Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, Record, UnboundedReader,
+    UnboundedSource,
+};
+use wellhead_core::retry::Failing;
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
+
+use super::commit::chain;
+use super::readers::Open;
+use super::{fresh_ticket, now};
+
+/// A split whose reader checkpoints after every chunk, and so can be opened again at exactly the
+/// records that were handed out. It is idle while it backs off.
+#[derive(Clone)]
+pub struct Retrying<S> {
+    /// The split.
+    pub source: S,
+    /// How long transient errors are retried. With zero the split is read as it is.
+    pub limit: Duration,
+    /// Is told of each error that will be retried.
+    pub on_retry: Arc<dyn Fn(Error) + Send + Sync>,
+}
+
+/// The reader of a [`Retrying`].
+pub struct RetryingReader<S: UnboundedSource> {
+    split: Retrying<S>,
+    reader: Option<Open<S::Reader>>,
+    /// The run of errors, and when to try again.
+    failing: Option<(Failing, Timestamp)>,
+    /// The size of the chunk that failed last, so that a reader that always fails still moves on.
+    most_records: usize,
+    mark: Option<Vec<u8>>,
+    watermark: Timestamp,
+    backlog: Option<u64>,
+    acknowledgements: Vec<Acknowledgement>,
+}
+
+impl<S: UnboundedSource + Clone> UnboundedSource for Retrying<S> {
+    type Mark = Vec<u8>;
+    type Reader = RetryingReader<S>;
+
+    fn open(&self, mark: Option<Vec<u8>>) -> Result<Self::Reader> {
+        Ok(RetryingReader {
+            split: self.clone(),
+            reader: None,
+            failing: None,
+            most_records: usize::MAX,
+            mark,
+            watermark: Timestamp::MIN,
+            backlog: None,
+            acknowledgements: Vec::new(),
+        })
+    }
+
+    fn record_id(&self, record: &Record<S>) -> Option<Vec<u8>> {
+        self.source.record_id(record)
+    }
+}
+
+impl<S: UnboundedSource> RetryingReader<S> {
+    fn reader(&mut self) -> Result<&mut S::Reader> {
+        let reader = match self.reader.take() {
+            Some(reader) => reader,
+            None => {
+                let mark = self.mark.as_deref().map(S::Mark::decode).transpose()?;
+                Open(self.split.source.open(mark)?)
+            }
+        };
+        Ok(&mut self.reader.insert(reader).0)
+    }
+
+    fn take_mark(&mut self) -> Result<()> {
+        let checkpoint = self.reader()?.checkpoint()?;
+        self.mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+        self.acknowledgements.extend(checkpoint.acknowledgement);
+        Ok(())
+    }
+
+    fn read_and_mark(
+        &mut self,
+        chunk: &mut Vec<Timestamped<Record<S>>>,
+        budget: Budget,
+    ) -> Result<ReadStatus> {
+        // A reader that is opened without a mark may start at the end of the stream.
+        let most = self.mark.as_ref().map_or(1, |_| self.most_records);
+        let records = budget.records.min(most);
+        let reader = self.reader()?;
+        let status = reader.read(chunk, Budget { records, ..budget })?;
+        let progress = (reader.watermark()?, reader.backlog()?);
+        self.take_mark()?;
+        (self.watermark, self.backlog) = progress;
+        Ok(status)
+    }
+
+    fn back_off(&mut self, error: Error, records: usize) -> Result<ReadStatus> {
+        self.reader = None;
+        let earlier = self.failing.map(|(failing, _)| failing);
+        self.failing = Failing::after(earlier, self.split.limit, now(), fresh_ticket());
+        let may_skip = self.mark.is_none() && records > 0;
+        if error.kind() != ErrorKind::Transient || self.failing.is_none() || may_skip {
+            return Err(error);
+        }
+        self.most_records = records.max(1);
+        (self.split.on_retry)(error);
+        Ok(ReadStatus::Idle)
+    }
+}
+
+impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
+    type Record = Record<S>;
+    type Mark = Vec<u8>;
+
+    fn read(
+        &mut self,
+        batch: &mut Vec<Timestamped<Record<S>>>,
+        budget: Budget,
+    ) -> Result<ReadStatus> {
+        if self.split.limit.is_zero() {
+            return self.reader()?.read(batch, budget);
+        }
+        if self.failing.is_some_and(|(_, due)| now() < due) {
+            return Ok(ReadStatus::Idle);
+        }
+        let mut chunk = Vec::new();
+        match self.read_and_mark(&mut chunk, budget) {
+            Ok(status) => {
+                (self.failing, self.most_records) = (None, usize::MAX);
+                batch.append(&mut chunk);
+                Ok(status)
+            }
+            Err(error) => self.back_off(error, chunk.len()),
+        }
+    }
+
+    fn watermark(&mut self) -> Result<Timestamp> {
+        if self.split.limit.is_zero() {
+            return self.reader()?.watermark();
+        }
+        Ok(self.watermark)
+    }
+
+    fn backlog(&mut self) -> Result<Option<u64>> {
+        if self.split.limit.is_zero() {
+            return self.reader()?.backlog();
+        }
+        Ok(self.backlog)
+    }
+
+    fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
+        if self.split.limit.is_zero() {
+            self.take_mark()?;
+        }
+        Ok(Checkpoint {
+            mark: self.mark.clone(),
+            acknowledgement: chain(self.acknowledgements.drain(..)),
+        })
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.reader = None;
+        Ok(())
+    }
+}
