@@ -104,7 +104,18 @@ def test_the_options_of_watch(run, journal, folder):
     assert (counted["polls"], counted["retries"], counted["records"]) == (16, 2, 17)
 
 
-@everywhere
+@pytest.mark.parametrize("checkpoints", [1000, None])
+def test_side_inputs_are_refused_on_flink(checkpoints, flink):
+    def build(p):
+        inputs = p | beam.Create(["x"])
+        sides = {"all": beam.pvalue.AsList(inputs)}
+        inputs | Watch(lambda _, all: PollResult.complete(all), 1, side_inputs=sides)
+
+    with pytest.raises((ValueError, RuntimeError), match="cannot have side inputs on Flink"):
+        flink.run(build, checkpointing_interval=checkpoints)
+
+
+@pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
 def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
     def poll(name, cursor, *, token):
         return PollResult.incomplete([f"{token}{cursor}"]).with_cursor(cursor + 1)
@@ -123,8 +134,7 @@ def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
         watched = windowed("inputs", [("x", 2), ("y", 12)]) | watch
         watched | beam.Map(lambda kv, w=beam.DoFn.WindowParam: [*kv, int(w.start)]) | journal.sink()
 
-    # Flink fails to checkpoint side inputs, those of a plain DoFn too.
-    run(build, checkpointing_interval=None)
+    run(build)
     assert sorted(journal.values("out")) == [
         [name, f"{token}{n}", start]
         for name, token, start in [("x", "early", 0), ("y", "late", 10)]

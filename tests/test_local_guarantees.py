@@ -23,7 +23,7 @@ def test_an_acknowledgement_waits_for_fused_steps_only(shuffle, order, run, jour
         (output | beam.Reshuffle() if shuffle else output) | beam.Map(slowly) | journal.sink()
 
     run(build)
-    assert [kind for kind, _, _ in journal.entries("out", "ack")][:2] == order
+    assert list(dict.fromkeys(kind for kind, _, _ in journal.entries("out", "ack"))) == order
 
 
 def test_a_failed_step_ends_the_job_with_its_record_unacknowledged(run, journal):

@@ -156,6 +156,17 @@ def test_an_error_in_the_first_turn_is_retried_from_a_mark(journal):
     assert journal.values("ack")[0] == [0, 1]
 
 
+@pytest.mark.parametrize("bound", [{}, {"max_num_records": 5}])
+def test_no_retry_is_made_with_a_record_in_hand_and_no_mark(bound, journal):
+    class Unreadable(Reader):
+        def get_current(self):
+            raise ConnectionError("on purpose")
+
+    with pytest.raises(ConnectionError, match="on purpose"):
+        elements(read(Source([records("a")], journal, Unreadable), **bound))
+    assert journal.values("open") == [0]
+
+
 def test_a_counted_read_stays_exact_through_retries(journal):
     script = [Fail(), *records(range(9)), Fail(times=2), *records(range(9, 99))]
     p = pipeline()
@@ -165,7 +176,14 @@ def test_a_counted_read_stays_exact_through_retries(journal):
     assert sorted(journal.values("open")) == sorted(journal.values("close"))
 
 
-@pytest.mark.parametrize("bound", [{"max_read_time": 1}, {"max_num_records": 5, "retry": 0.5}])
+@pytest.mark.parametrize(
+    "bound",
+    [
+        {"max_read_time": 1},
+        {"max_num_records": 5, "retry": 0.5},
+        {"max_num_records": 5, "max_read_time": 1},
+    ],
+)
 def test_a_bounded_read_that_never_gets_through_fails(bound, journal):
     with pytest.raises(ConnectionError, match="on purpose"):
         elements(read(Source([[Fail(times=math.inf)]], journal), 0.05, **bound))
@@ -188,8 +206,9 @@ def test_a_reader_that_fails_after_every_fifty_records_still_gets_through(bound)
 
 def test_failed_acknowledgements_are_counted_by_the_next_bundle():
     p = pipeline()
-    read(Source([records(range(5))], mark_class=Refused), max_records_per_bundle=1)(p)
-    assert metrics(p.run())["failed_acknowledgements"] == 5
+    read(Source([records(range(5))], mark_class=Refused), max_records_per_bundle=2)(p)
+    # The marks after one, two and four records. The last has no bundle after it.
+    assert metrics(p.run())["failed_acknowledgements"] == 3
 
 
 def test_the_watermark_policy_trails_records_and_then_the_clock():

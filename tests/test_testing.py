@@ -1,6 +1,7 @@
 """The test kit passes sound code, and finds one planted fault of each kind."""
 
 import re
+import time
 
 import pytest
 from apache_beam import coders
@@ -99,6 +100,29 @@ def test_each_fault_of_a_source_is_found(source, fault):
 def test_a_fault_of_every_run_shows_beside_the_expected_records(scripts, fault):
     with pytest.raises(AssertionError, match=fault):
         check_source(lambda: Source(list(map(records, scripts))), expected="ABC", key=str.upper)
+
+
+def test_a_record_that_only_a_resumed_reader_gives_is_found():
+    class Inventive(Reader):
+        def start(self):
+            self.current = Record("junk")
+            return self.position > 0 or self.advance()
+
+    with pytest.raises(AssertionError, match="'junk' was not expected"):
+        check_source(lambda: Source([records(range(30))], reader_class=Inventive))
+
+
+def test_a_reader_that_is_slow_to_start_passes_with_patience():
+    class Prefetching(Reader):
+        def start(self):
+            self.ready = time.monotonic() + 0.02
+            return False
+
+        def advance(self):
+            return time.monotonic() > self.ready and super().advance()
+
+    source = Source([records(range(300))], reader_class=Prefetching)
+    assert check_source(lambda: source, expected=range(300), patience=0.5, seeds=[1]) is None
 
 
 def test_transient_errors_are_retried_but_not_for_ever(journal):

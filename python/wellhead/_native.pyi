@@ -46,7 +46,7 @@ def check_source(
     name: Callable[[Any], str],
     open_resources: Callable[[], int],
     expected: list[str] | None,
-    max_records: int,
+    limits: tuple[int, int],
     seeds: list[int],
 ) -> None: ...
 def check_poll_fn(

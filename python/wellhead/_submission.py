@@ -142,16 +142,20 @@ def _finish_bundles_before_checkpoints(options: PipelineOptions, label: str) -> 
     flink.finish_bundle_before_checkpointing = True
 
 
+def no_side_inputs_on_flink(label: str) -> ValueError:
+    return ValueError(
+        f"{label} cannot have side inputs on Flink. Beam's runner fails to checkpoint any step "
+        "that has them, and without checkpoints it gives a splittable DoFn that has them no "
+        "input. Have the poll function fetch the value itself, or join it to the inputs."
+    )
+
+
 def _review_for_flink(
     options: PipelineOptions, step: AppliedPTransform, needs: Needs
 ) -> Iterator[str]:
     label = step.full_label
-    if step.side_inputs and flink_number(options, "checkpointing_interval"):
-        yield (
-            f"{label} has side inputs. Beam's Flink runner, up to 2.77 at least, cannot checkpoint "
-            "a step that has any, and fails with a ClassCastException. Leave "
-            "--checkpointing_interval out, or have the poll function fetch the value itself."
-        )
+    if step.side_inputs:
+        raise no_side_inputs_on_flink(label)
     if not flink_number(options, "checkpointing_interval"):
         yield (
             f"{label} runs on Flink without --checkpointing_interval. Unless the cluster turns "

@@ -10,9 +10,9 @@ from apache_beam.pvalue import PCollection
 
 from wellhead import _native
 from wellhead._chunks import expand_chunks, in_windows_of
-from wellhead._runners import ask_prism_to_finalize
+from wellhead._runners import Runner, ask_prism_to_finalize, runner_of_bundle
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
-from wellhead._submission import Needs
+from wellhead._submission import Needs, no_side_inputs_on_flink
 from wellhead._watch_report import report
 from wellhead._watch_settings import WatchSettings
 
@@ -48,8 +48,14 @@ class WatchRestrictionCoder(coders.Coder):
 
 
 class _EncodeInput(beam.DoFn):
-    def __init__(self, coder: coders.Coder) -> None:
+    def __init__(self, coder: coders.Coder, has_sides: bool) -> None:
         self._coder = coder
+        self._has_sides = has_sides
+
+    def start_bundle(self) -> None:
+        # Behind a PortableRunner, only the worker can tell.
+        if self._has_sides and runner_of_bundle() is Runner.FLINK:
+            raise no_side_inputs_on_flink("Watch")
 
     def process(
         self,
@@ -157,7 +163,7 @@ def watch(
 ) -> PCollection[Any]:
     """Polls each of `inputs`, and gives elements of the type `hint`."""
     sides = {_SIDE + name: side for name, side in (side_inputs or {}).items()}
-    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder))
+    elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder, bool(sides)))
     chunks = WatchDoFn(inputs.pipeline, polling, settings).apply_to(elements, "Poll", **sides)
     coder = polling.output_coder
     if polling.paired:

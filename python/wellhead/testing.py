@@ -14,6 +14,7 @@ from apache_beam.pvalue import AsSideInput
 
 from wellhead import _arguments, _beam, _native, _source_adapter
 from wellhead._source_adapter import AnySource, ReaderAdapter, SourceAdapter, requires_deduping
+from wellhead._time import DurationLike, duration_micros
 from wellhead._watch import Watch
 
 __all__ = ["check_poll_fn", "check_source"]
@@ -57,6 +58,7 @@ def check_source(
     key: Callable[[Any], Any] = _same,
     seeds: Iterable[int] = range(20),
     max_records: int = 200,
+    patience: DurationLike = 0,
     open_resources: Callable[[], int] = _descriptors_and_threads,
     options: PipelineOptions | None = None,
 ) -> None:
@@ -67,7 +69,8 @@ def check_source(
         expected: the key of every record, in any order.
         key: gives the part of a record that is the same in every run. Its `repr` is compared.
         seeds: one disturbed run is made for each.
-        max_records: reads no more than this of each split.
+        max_records: reads no more than this of each split, unless more are expected.
+        patience: how long to really wait for a quiet split.
         open_resources: counts what readers open. By default, file descriptors and threads.
         options: what `split` and `create_reader` get.
     """
@@ -82,8 +85,10 @@ def check_source(
     def name(record: Any) -> str:
         return repr(key(record[1] if with_ids else record))
 
-    limit = _arguments.count(max_records, "max_records")
-    _native.check_source(make, name, open_resources, _names(expected), limit, list(seeds))
+    names = _names(expected)
+    most = max(_arguments.count(max_records, "max_records"), len(names or []))
+    limits = most, duration_micros(patience, "patience")
+    _native.check_source(make, name, open_resources, names, limits, list(seeds))
 
 
 def check_poll_fn(

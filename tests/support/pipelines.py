@@ -40,5 +40,6 @@ def metrics(result):
     for counter in found["counters"]:
         totals[counter.key.metric.name] += counter.result or 0
     for distribution in found["distributions"]:
-        totals[distribution.key.metric.name] = distribution.result and distribution.result.max
+        name, result = distribution.key.metric.name, distribution.result
+        totals[name] = max(totals[name], (result and result.max) or 0)
     return totals

@@ -22,6 +22,7 @@ pub(crate) enum Kind {
     Read = b'R',
     Watch = b'W',
     Ids = b'I',
+    State = b'S',
 }
 
 /// The error for stored bytes that cannot be read.

@@ -42,6 +42,11 @@ impl Holds {
         watermark
     }
 
+    /// The latest watermark that has been reported.
+    pub fn reported(&self) -> Timestamp {
+        self.reported.unwrap_or(Timestamp::MIN)
+    }
+
     /// Whether the stage has no work left.
     pub fn is_empty(&self) -> bool {
         self.held.is_empty()

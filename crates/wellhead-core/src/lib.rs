@@ -12,6 +12,7 @@ pub mod read;
 mod resume;
 pub mod retry;
 mod seen;
+pub mod state;
 mod time;
 pub mod watch;
 

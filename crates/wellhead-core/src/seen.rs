@@ -78,6 +78,35 @@ impl SeenSet {
         Self { hashes, times }
     }
 
+    /// The set of `keys`, which ascend. The maximum stands for no time.
+    pub(crate) fn restored(keys: Vec<(u128, Timestamp)>) -> Self {
+        let timed = keys.iter().any(|&(_, time)| time < Timestamp::MAX);
+        Self {
+            hashes: keys.iter().map(|&(hash, _)| hash).collect(),
+            times: keys
+                .iter()
+                .filter(|_| timed)
+                .map(|&(_, time)| time)
+                .collect(),
+        }
+    }
+
+    /// The keys that `other` lacks, as [`Self::restored`] takes them.
+    pub(crate) fn without<'a>(
+        &'a self,
+        other: &'a Self,
+    ) -> impl Iterator<Item = (u128, Timestamp)> {
+        let mut others = other.hashes.iter().peekable();
+        self.hashes
+            .iter()
+            .enumerate()
+            .filter_map(move |(index, hash)| {
+                while others.next_if(|&other| other < hash).is_some() {}
+                let time = || self.times.get(index).copied().unwrap_or(Timestamp::MAX);
+                (others.peek() != Some(&hash)).then(|| (*hash, time()))
+            })
+    }
+
     pub(crate) fn write(&self, writer: &mut Writer) -> Result<()> {
         writer.put(&(self.len(), !self.times.is_empty()))?;
         writer.put_packed(self.hashes.iter().map(|hash| hash.to_le_bytes()));

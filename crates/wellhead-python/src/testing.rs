@@ -18,7 +18,7 @@ fn assertion(py: Python<'_>, finding: Finding) -> PyErr {
     error
 }
 
-/// `make` gives a `SourceAdapter`.
+/// `make` gives a `SourceAdapter`. `limits` is the most records, and the patience in microseconds.
 #[pyfunction]
 pub(crate) fn check_source(
     py: Python<'_>,
@@ -26,15 +26,17 @@ pub(crate) fn check_source(
     name: Py<PyAny>,
     open_resources: Py<PyAny>,
     expected: Option<Vec<String>>,
-    max_records: usize,
+    limits: (usize, u64),
     seeds: Vec<u64>,
 ) -> PyResult<()> {
+    let (max_records, patience) = limits;
     let subject = SourceUnderTest {
         make: &|| in_python(|py| make.call0(py)).map(PythonSource),
         name: &|record| in_python(|py| name.call1(py, (record,))?.extract(py)),
         open_resources: &|| in_python(|py| open_resources.call0(py)?.extract(py)),
         expected: expected.as_deref(),
         max_records,
+        patience: std::time::Duration::from_micros(patience),
     };
     testing::check_source(&subject, seeds).map_err(|finding| assertion(py, finding))
 }

@@ -1,10 +1,13 @@
 //! Endless sources with Apache Beam's semantics.
 //!
 //! Implement [`read::UnboundedSource`] for a stream with checkpoints, or [`watch::PollFn`] for
-//! something that is listed again and again. [`files`] has a ready-made poll function. [`host`]
-//! adds what running either needs: a clock, open readers and pacing. [`testing`] checks yours.
+//! something that is listed again and again. [`files`] has a ready-made poll function. A
+//! [`driver::Driver`] runs either, and with a [`state::State`] carries on after a restart.
+//! [`testing`] checks yours. [`host`] is what the driver and Beam's workers share.
 
+pub mod driver;
 pub mod host;
+pub mod state;
 pub mod testing;
 
 pub use wellhead_core::{

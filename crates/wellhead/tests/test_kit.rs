@@ -114,6 +114,7 @@ where
         open_resources: &|| Ok(open.get()),
         expected: None,
         max_records: 1000,
+        patience: Duration::ZERO,
     };
     check_source(&subject, 0..20)
 }
@@ -149,6 +150,7 @@ fn a_retrying_split_keeps_the_contract() {
     let retrying = |source| Retrying {
         source,
         limit: Duration::MAX,
+        last_try: Timestamp::MAX,
         on_retry: Arc::new(drop),
     };
     check(Flaw::None, retrying).unwrap();

@@ -29,7 +29,8 @@ impl Bounds {
         }
     }
 
-    pub(super) fn end(&self) -> Timestamp {
+    /// When reading stops, or the maximum.
+    pub fn end(&self) -> Timestamp {
         self.until.unwrap_or(Timestamp::MAX)
     }
 

@@ -73,6 +73,12 @@ pub trait UnboundedSource: Sized {
     /// Opens a reader whose first record is the one after `mark`, or the very first.
     fn open(&self, mark: Option<Self::Mark>) -> Result<Self::Reader>;
 
+    /// Tells this source from others in a state file, and its splits from each other. It is needed
+    /// only with one, must be the same in every run, and is stored as it is, so it holds no secret.
+    fn state_id(&self) -> Option<String> {
+        None
+    }
+
     /// The id of a record, for a source that may deliver one again. A record whose id was seen a
     /// short while ago, in any split, is dropped.
     fn record_id(&self, record: &Record<Self>) -> Option<Vec<u8>> {

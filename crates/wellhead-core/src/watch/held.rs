@@ -27,7 +27,7 @@ impl OutputCodec<Vec<u8>> for RawBytes {
 }
 
 /// The outputs are stored, not found again: a later poll may no longer list them.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Held {
     /// Oldest first.
     pub(super) outputs: Vec<(Timestamp, Vec<u8>)>,

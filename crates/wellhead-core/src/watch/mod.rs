@@ -6,6 +6,7 @@ mod restriction;
 mod round;
 mod rules;
 mod spec;
+mod stored;
 mod termination;
 mod tracker;
 

@@ -1,6 +1,6 @@
 //! One poll, as its author sees it.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -35,6 +35,12 @@ pub trait PollFn {
     /// What is found.
     type Output;
 
+    /// Tells this poll function from others in a state file. It is needed only with one, must be
+    /// the same in every run, and is stored as it is, so it holds no secret.
+    fn state_id(&self) -> Option<String> {
+        None
+    }
+
     /// Offers every output that `input` has now.
     fn poll(&self, input: &Self::Input, round: &mut Round<'_, Self::Output>) -> Result<Promise>;
 }
@@ -66,11 +72,12 @@ pub struct Round<'a, O> {
     pub(super) from: &'a Polling,
     pub(super) dedup: Dedup,
     pub(super) time: Timestamp,
-    pub(super) keys: HashMap<u128, Timestamp>,
+    pub(super) keys: HashSet<u128>,
     pub(super) listed_again: Vec<u128>,
     pub(super) dropped: usize,
     pub(super) cursor: Option<Vec<u8>>,
-    pub(super) outputs: Vec<Timestamped<O>>,
+    /// Each with the hash of its key.
+    pub(super) outputs: Vec<(Timestamped<O>, u128)>,
 }
 
 impl<O> Round<'_, O> {
@@ -122,7 +129,7 @@ impl<O> Round<'_, O> {
     ) -> Result<Offer, E> {
         let hash = (self.dedup != Dedup::Off).then(|| self.from.hash.of(key));
         let earlier = hash.filter(|&hash| self.from.seen.contains(hash));
-        if earlier.is_some() || hash.is_some_and(|hash| self.keys.contains_key(&hash)) {
+        if earlier.is_some() || hash.is_some_and(|hash| self.keys.contains(&hash)) {
             if self.dedup == Dedup::WhileListed {
                 self.listed_again.extend(earlier);
             }
@@ -137,8 +144,8 @@ impl<O> Round<'_, O> {
             self.dropped += 1;
             return Ok(Offer::Seen);
         }
-        self.keys.extend(hash.map(|hash| (hash, output.timestamp)));
-        self.outputs.push(output);
+        self.keys.extend(hash);
+        self.outputs.push((output, hash.unwrap_or(0)));
         Ok(Offer::New)
     }
 }

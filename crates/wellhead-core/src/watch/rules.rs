@@ -1,6 +1,6 @@
 //! The rules that take an input from one round to the next.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::held::Held;
@@ -20,6 +20,12 @@ pub struct Polled<O> {
     pub dropped: usize,
     /// How to carry on, or `None` if this round was the last.
     pub residual: Option<Polling>,
+    /// The last promise of an input whose termination condition came to hold in this round.
+    pub stopped_at: Option<Timestamp>,
+    /// Where the last round left the input.
+    pub(super) last: Option<Polling>,
+    /// The key of each output, if this round found it and keys are kept.
+    pub(super) keys: Vec<(u128, Timestamp)>,
 }
 
 impl<O> Polled<O> {
@@ -38,6 +44,9 @@ impl<O> Polled<O> {
             late: 0,
             dropped: 0,
             residual,
+            stopped_at: None,
+            last: None,
+            keys: Vec::new(),
         }
     }
 }
@@ -94,6 +103,7 @@ impl<I> WatchSpec<I> {
     ) -> Result<Polled<O>> {
         let mut next = from.clone();
         next.failing = None;
+        let mut keys = Vec::new();
         let (outputs, held, dropped) = match &from.held {
             Some(held) => {
                 let (outputs, rest) = held.take(self.max_outputs, codec)?;
@@ -103,7 +113,8 @@ impl<I> WatchSpec<I> {
                 let mut round = self.open_round(from, clocks()?.wall)?;
                 let promise = poll(&mut round)?;
                 let dropped = round.dropped;
-                let (mut outputs, watermark) = self.close_round(round, promise, &mut next);
+                let (mut outputs, watermark) =
+                    self.close_round(round, promise, &mut next, &mut keys);
                 let later = outputs.split_off(self.max_outputs.min(outputs.len()));
                 let later = later
                     .iter()
@@ -115,16 +126,66 @@ impl<I> WatchSpec<I> {
                 (outputs, held, dropped)
             }
         };
-        let now = clocks()?;
-        let last =
-            self.update_termination(from, &mut next, !outputs.is_empty(), now.termination)?;
-        let held = Held {
-            watermark: if last { Timestamp::MAX } else { held.watermark },
-            ..held
+        let polled = Polled {
+            late: outputs.partition_point(|output| output.timestamp < from.resume.watermark),
+            dropped,
+            keys,
+            ..Polled::unpolled(outputs.into(), None)
         };
+        let emitted = !polled.outputs.is_empty();
+        self.conclude(polled, emitted, (from, next), held, clocks()?, ticket)
+    }
+
+    /// The round `polled` on `from`, had it found only the outputs at `done`. The others are found
+    /// again by the next poll, which gets the same cursor.
+    pub fn only<O>(
+        &self,
+        from: &Polling,
+        polled: &Polled<O>,
+        done: &[usize],
+        now: Clocks,
+        ticket: Ticket,
+    ) -> Result<Polled<O>> {
+        let mut added: Vec<_> = done
+            .iter()
+            .filter_map(|&i| polled.keys.get(i).copied())
+            .collect();
+        added.sort_unstable();
+        added.dedup();
+        let mut next = from.clone();
+        next.failing = None;
+        next.seen = Arc::new(match self.dedup {
+            Dedup::TimestampCursor { .. } => from.seen.with_retiring(&added, Timestamp::MIN),
+            Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => from.seen.with(&added),
+        });
+        let held = from.held.as_deref().cloned().unwrap_or(Held {
+            outputs: Vec::new(),
+            watermark: Timestamp::MIN,
+        });
+        let nothing = Polled::unpolled(Outputs::default(), None);
+        self.conclude(nothing, !done.is_empty(), (from, next), held, now, ticket)
+    }
+
+    /// Gives `polled` its residual, unless the input is done.
+    fn conclude<O>(
+        &self,
+        mut polled: Polled<O>,
+        emitted: bool,
+        (from, mut next): (&Polling, Polling),
+        mut held: Held,
+        now: Clocks,
+        ticket: Ticket,
+    ) -> Result<Polled<O>> {
         // With the last poll made, the watermark follows the held outputs alone.
         let oldest_held = held.outputs.first().map(|&(time, _)| time);
-        let watermark = held.watermark.min(oldest_held.unwrap_or(Timestamp::MAX));
+        let within_held =
+            |watermark: Timestamp| watermark.min(oldest_held.unwrap_or(Timestamp::MAX));
+        let last = self.update_termination(from, &mut next, emitted, now.termination)?;
+        if last && held.watermark < Timestamp::MAX {
+            polled.stopped_at = Some(from.resume.watermark.max(within_held(held.watermark)));
+            held.watermark = Timestamp::MAX;
+        }
+        let watermark = within_held(held.watermark);
         next.held = oldest_held.map(|_| Arc::new(held));
         next.tick = from.tick + self.interval;
         let due = match self.cadence {
@@ -132,16 +193,13 @@ impl<I> WatchSpec<I> {
             Cadence::Ticks => next.tick,
         };
         next.resume = from.resume.next(ticket, due, watermark);
-        let goes_on = next.held.is_some() || watermark < Timestamp::MAX;
-        if goes_on {
+        if next.held.is_some() || watermark < Timestamp::MAX {
             self.check_size(&next)?;
+            polled.residual = Some(next);
+        } else {
+            polled.last = Some(next);
         }
-        Ok(Polled {
-            late: outputs.partition_point(|output| output.timestamp < from.resume.watermark),
-            outputs: outputs.into(),
-            dropped,
-            residual: goes_on.then_some(next),
-        })
+        Ok(polled)
     }
 
     /// How to carry on after the round from `from` failed with `error`, if it is to be tried again.
@@ -186,7 +244,7 @@ impl<I> WatchSpec<I> {
                 Cadence::Pause => now,
                 Cadence::Ticks => from.tick,
             },
-            keys: HashMap::new(),
+            keys: HashSet::new(),
             listed_again: Vec::new(),
             dropped: 0,
             cursor: None,
@@ -194,15 +252,29 @@ impl<I> WatchSpec<I> {
         })
     }
 
-    /// Takes what the poll found into `next`. Gives its outputs, oldest first, and its watermark.
+    /// Takes what the poll found into `next`. Gives its outputs, oldest first, and its watermark,
+    /// and puts the outputs' keys into `keys`.
     fn close_round<O>(
         &self,
         round: Round<'_, O>,
         promise: Promise,
         next: &mut Polling,
+        keys: &mut Vec<(u128, Timestamp)>,
     ) -> (Vec<Timestamped<O>>, Timestamp) {
-        let mut outputs = round.outputs;
-        outputs.sort_by_key(|output| output.timestamp);
+        let mut keyed = round.outputs;
+        keyed.sort_by_key(|(output, _)| output.timestamp);
+        if self.dedup != Dedup::Off {
+            let timed = matches!(self.dedup, Dedup::TimestampCursor { .. });
+            let time = |output: &Timestamped<O>| {
+                if timed {
+                    output.timestamp
+                } else {
+                    Timestamp::MAX
+                }
+            };
+            keys.extend(keyed.iter().map(|(output, hash)| (*hash, time(output))));
+        }
+        let outputs: Vec<_> = keyed.into_iter().map(|(output, _)| output).collect();
         next.newest = match self.dedup {
             Dedup::TimestampCursor { .. } => next.newest.max(outputs.last().map(|o| o.timestamp)),
             Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => None,
@@ -211,8 +283,8 @@ impl<I> WatchSpec<I> {
         if self.dedup == Dedup::WhileListed {
             next.seen = Arc::new(SeenSet::of(round.listed_again));
         }
-        if !round.keys.is_empty() {
-            let mut added: Vec<_> = round.keys.into_iter().collect();
+        if !keys.is_empty() {
+            let mut added = keys.clone();
             added.sort_unstable();
             next.seen = Arc::new(match floor {
                 Some(floor) => next.seen.with_retiring(&added, floor),
@@ -258,7 +330,10 @@ impl<I> WatchSpec<I> {
             return Ok(());
         }
         let held = next.held.as_ref().map_or(0, |held| held.size());
-        let remedy = if held > next.seen.size() {
+        let cursor = next.cursor.as_ref().map_or(0, Vec::len);
+        let remedy = if cursor > held.max(next.seen.size()) {
+            "Most of it is the cursor: keep less in that"
+        } else if held > next.seen.size() {
             "Most of it is outputs that are held back: raise max_outputs_per_round, list fewer in \
              each poll"
         } else {

@@ -41,6 +41,7 @@ impl UnboundedSource for PythonSource {
 
     fn open(&self, mark: Option<Vec<u8>>) -> Result<PythonReader> {
         in_python(|py| {
+            let has_mark = mark.is_some();
             let mark = mark.map(|mark| PyBytes::new(py, &mark));
             let adapter = self.0.bind(py).call_method1("open", (mark,))?;
             Ok(PythonReader {
@@ -50,6 +51,8 @@ impl UnboundedSource for PythonSource {
                 with_ids: adapter.getattr("with_ids")?.extract()?,
                 adapter: adapter.unbind(),
                 started: false,
+                has_mark,
+                has_moved: false,
                 last_record: None,
                 reuses_records: false,
             })
@@ -67,6 +70,10 @@ pub(crate) struct PythonReader {
     reader: Py<PyAny>,
     times: EventTimes,
     started: bool,
+    /// Whether it was opened at a mark, or has given one.
+    has_mark: bool,
+    /// Whether it has moved to a record.
+    has_moved: bool,
     /// Whether the reader has `read_batch`.
     in_batches: bool,
     /// Whether records are handed on as `(id, record)`.
@@ -125,6 +132,7 @@ impl PythonReader {
             if !self.step(py)? {
                 return Ok(true);
             }
+            self.has_moved = true;
             let reader = self.reader.bind(py);
             let mut value = reader.call_method0(intern!(py, "get_current"))?.unbind();
             let time = reader.call_method0(intern!(py, "get_current_timestamp"))?;
@@ -159,7 +167,14 @@ impl UnboundedReader for PythonReader {
         batch: &mut Vec<Timestamped<Py<PyAny>>>,
         budget: Budget,
     ) -> Result<ReadStatus> {
-        Ok(if !in_python(|py| self.fill(py, batch, budget))? {
+        let dry = in_python(|py| self.fill(py, batch, budget)).map_err(|error| {
+            // A reader that is opened without a mark may start beyond the record in hand.
+            match self.has_moved && !self.has_mark {
+                true => carry(ErrorKind::UserCode, raise(error)),
+                false => error,
+            }
+        })?;
+        Ok(if !dry {
             ReadStatus::More
         } else if self.watermark()? == Timestamp::MAX {
             ReadStatus::Finished
@@ -184,6 +199,7 @@ impl UnboundedReader for PythonReader {
                 .bind(py)
                 .call_method0("checkpoint")?
                 .extract()?;
+            self.has_mark = true;
             let checkpoint = Checkpoint {
                 mark: mark.map(|mark| mark.as_bytes().to_vec()),
                 acknowledgement: None,

@@ -12,7 +12,7 @@ use wellhead::host::{
     self, Merged, MergedReader, ReadSettings, ReaderCache, Retrying, RetryingReader, Runner,
     SplitId,
 };
-use wellhead::read::{Finality, ReadLimits};
+use wellhead::read::{self, Finality, ReadLimits};
 
 use super::ReadRestriction;
 use super::source::PythonSource;
@@ -119,6 +119,10 @@ impl Readers {
         let (index, source) = element;
         let split = SplitId::new(index, source.as_bytes());
         let source = source.unbind();
+        let end = match from {
+            read::ReadRestriction::Reading(reading) => reading.bounds.end(),
+            _ => Timestamp::MAX,
+        };
         let load = || {
             let adapters: Vec<_> = in_python(|py| load.call1(py, (&source,))?.extract(py))?;
             let on_retry = Arc::new(move |error| {
@@ -131,6 +135,7 @@ impl Readers {
             let splits = adapters.into_iter().map(|adapter| Retrying {
                 source: PythonSource(adapter),
                 limit: self.split_retry,
+                last_try: end - self.settings.limits.poll_interval,
                 on_retry: on_retry.clone(),
             });
             Ok(Merged(splits.collect()))

@@ -1,9 +1,10 @@
 //! Runs acknowledgements once a bundle is committed.
 
+use std::error::Error as _;
 use std::sync::{Arc, Mutex};
 
-use wellhead_core::Error;
 use wellhead_core::read::{AckQueue, Acknowledgement, Receipt};
+use wellhead_core::{Error, ErrorKind};
 
 use super::{lock, now};
 
@@ -30,7 +31,10 @@ impl Commit {
         let released = lock(&self.acks).finalized(self.receipt, now());
         let results = released.due.into_iter().map(|acknowledge| acknowledge());
         CommitReport {
-            failed: results.filter_map(Result::err).collect(),
+            failed: results
+                .filter_map(Result::err)
+                .flat_map(unchained)
+                .collect(),
             expired: released.expired,
         }
     }
@@ -43,7 +47,26 @@ pub(super) fn chain(all: impl IntoIterator<Item = Acknowledgement>) -> Option<Ac
         return None;
     }
     Some(Box::new(|| {
-        let results: Vec<_> = all.into_iter().map(|run| run()).collect();
-        results.into_iter().collect()
+        let failed = all.into_iter().filter_map(|run| run().err());
+        let failed: Vec<_> = failed.flat_map(unchained).collect();
+        let Some(message) = failed.first().map(Error::to_string) else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::UserCode, message).caused_by(Failures(Mutex::new(failed))))
     }))
+}
+
+/// The errors of a [`chain`], so that each can be counted.
+#[derive(Debug, thiserror::Error)]
+#[error("acknowledgements failed")]
+struct Failures(Mutex<Vec<Error>>);
+
+fn unchained(error: Error) -> Vec<Error> {
+    match error
+        .source()
+        .and_then(|cause| cause.downcast_ref::<Failures>())
+    {
+        Some(failures) => std::mem::take(&mut lock(&failures.0)),
+        None => vec![error],
+    }
 }

@@ -14,7 +14,7 @@ use super::readers::Open;
 pub struct Merged<S>(pub Vec<S>);
 
 /// The mark of a [`Merged`]: that of each split.
-pub struct Positions(Vec<Option<Vec<u8>>>);
+pub struct Positions(pub(crate) Vec<Option<Vec<u8>>>);
 
 impl CheckpointMark for Positions {
     fn encode(&self) -> Result<Vec<u8>> {

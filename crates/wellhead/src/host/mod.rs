@@ -40,6 +40,6 @@ pub fn fresh_ticket() -> Ticket {
 }
 
 /// Every update under these locks leaves the data whole, so a poisoned lock is as good as any.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

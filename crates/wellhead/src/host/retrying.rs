@@ -22,6 +22,9 @@ pub struct Retrying<S> {
     pub source: S,
     /// How long transient errors are retried. With zero the split is read as it is.
     pub limit: Duration,
+    /// A split that has never got through is not tried after this time, and fails. A timed read
+    /// would otherwise end as if it had found nothing.
+    pub last_try: Timestamp,
     /// Is told of each error that will be retried.
     pub on_retry: Arc<dyn Fn(Error) + Send + Sync>,
 }
@@ -34,6 +37,7 @@ pub struct RetryingReader<S: UnboundedSource> {
     failing: Option<(Failing, Timestamp)>,
     /// The size of the chunk that failed last, so that a reader that always fails still moves on.
     most_records: usize,
+    got_through: bool,
     mark: Option<Vec<u8>>,
     watermark: Timestamp,
     backlog: Option<u64>,
@@ -50,6 +54,7 @@ impl<S: UnboundedSource + Clone> UnboundedSource for Retrying<S> {
             reader: None,
             failing: None,
             most_records: usize::MAX,
+            got_through: false,
             mark,
             watermark: Timestamp::MIN,
             backlog: None,
@@ -81,19 +86,22 @@ impl<S: UnboundedSource> RetryingReader<S> {
         Ok(())
     }
 
+    /// Moves the records from `chunk` to `batch` once a mark lies after them.
     fn read_and_mark(
         &mut self,
+        batch: &mut Vec<Timestamped<Record<S>>>,
         chunk: &mut Vec<Timestamped<Record<S>>>,
         budget: Budget,
     ) -> Result<ReadStatus> {
         // A reader that is opened without a mark may start at the end of the stream.
         let most = self.mark.as_ref().map_or(1, |_| self.most_records);
         let records = budget.records.min(most);
-        let reader = self.reader()?;
-        let status = reader.read(chunk, Budget { records, ..budget })?;
-        let progress = (reader.watermark()?, reader.backlog()?);
+        let status = self.reader()?.read(chunk, Budget { records, ..budget })?;
         self.take_mark()?;
-        (self.watermark, self.backlog) = progress;
+        self.got_through = true;
+        batch.append(chunk);
+        let reader = self.reader()?;
+        (self.watermark, self.backlog) = (reader.watermark()?, reader.backlog()?);
         Ok(status)
     }
 
@@ -102,7 +110,10 @@ impl<S: UnboundedSource> RetryingReader<S> {
         let earlier = self.failing.map(|(failing, _)| failing);
         self.failing = Failing::after(earlier, self.split.limit, now(), fresh_ticket());
         let may_skip = self.mark.is_none() && records > 0;
-        if error.kind() != ErrorKind::Transient || self.failing.is_none() || may_skip {
+        let in_time = self
+            .failing
+            .is_some_and(|(_, due)| self.got_through || due < self.split.last_try);
+        if error.kind() != ErrorKind::Transient || !in_time || may_skip {
             return Err(error);
         }
         self.most_records = records.max(1);
@@ -127,10 +138,9 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
             return Ok(ReadStatus::Idle);
         }
         let mut chunk = Vec::new();
-        match self.read_and_mark(&mut chunk, budget) {
+        match self.read_and_mark(batch, &mut chunk, budget) {
             Ok(status) => {
                 (self.failing, self.most_records) = (None, usize::MAX);
-                batch.append(&mut chunk);
                 Ok(status)
             }
             Err(error) => self.back_off(error, chunk.len()),

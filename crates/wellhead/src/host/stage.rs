@@ -93,6 +93,13 @@ impl Stage {
         lock(&HOLDS).entry(self.id).or_default().hold(resume)
     }
 
+    /// The latest watermark that the runner can have for the stage during a turn on `from`.
+    pub fn reported(&self, from: &Resume) -> Timestamp {
+        let stages = lock(&HOLDS);
+        let reported = stages.get(&self.id).map_or(Timestamp::MIN, Holds::reported);
+        reported.max(from.watermark)
+    }
+
     /// Notes that this bundle has worked on `from`.
     pub fn retire(&self, from: &Resume) -> Option<Hold> {
         (self.runner == Runner::Prism).then_some(Hold(self.id, *from))

@@ -7,7 +7,7 @@ use wellhead_core::read::{
     AckQueue, Acknowledgement, Allowance, Budget, CheckpointMark, Finality, Progress, ReadLimits,
     ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
 };
-use wellhead_core::{Error, ErrorKind, Result, Timestamped};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
 use super::commit::chain;
 use super::readers::{Open, Session};
@@ -37,6 +37,12 @@ pub struct TurnEnd {
     pub commit: Option<Commit>,
     /// The transient error after which the residual starts again from the last mark.
     pub retried: Option<Error>,
+    /// How many records were emitted.
+    pub records: usize,
+    /// The latest mark, also of a split that has ended.
+    pub mark: Option<Vec<u8>>,
+    /// The latest watermark. A split that has only reached its bounds does not give the maximum.
+    pub watermark: Timestamp,
 }
 
 /// Drives a reader for one turn: [`Self::read`] while there is a [`Self::budget`], then
@@ -172,6 +178,10 @@ impl<R: UnboundedReader> ReadTurn<R> {
                 }
             }
         }
+        let (mark, watermark) = match self.from {
+            ReadRestriction::Reading(reading) => (reading.mark, reading.resume.watermark),
+            _ => (None, Timestamp::MAX),
+        };
         if let Some(resume) = residual.resume() {
             self.cache.park(self.split, *resume, self.session);
         }
@@ -179,15 +189,19 @@ impl<R: UnboundedReader> ReadTurn<R> {
             residual,
             commit: receipt.map(|receipt| Commit { acks, receipt }),
             retried,
+            records: self.allowance.spent(),
+            mark,
+            watermark,
         })
     }
 
+    /// Leaves the mark and the watermark that were reached in `from`.
     fn checkpoint(
         &mut self,
         status: ReadStatus,
     ) -> Result<(ReadRestriction, Option<Acknowledgement>)> {
         let (ReadRestriction::Reading(from), Some(Open(reader))) =
-            (&self.from, &mut self.session.reader)
+            (&mut self.from, &mut self.session.reader)
         else {
             return Ok((ReadRestriction::Finished, None));
         };
@@ -201,7 +215,13 @@ impl<R: UnboundedReader> ReadTurn<R> {
             // Encoded before the acknowledgement can run, so nothing it does can move the mark.
             mark: checkpoint.mark.map(|mark| mark.encode()).transpose()?,
         };
+        let mark = progress.mark.clone();
         let residual = from.after_turn(progress, &self.settings.limits, now(), fresh_ticket());
+        from.mark = mark;
+        from.resume.watermark = match residual.resume() {
+            Some(resume) => resume.watermark,
+            None => from.resume.watermark.max(watermark),
+        };
         Ok((residual, checkpoint.acknowledgement))
     }
 

@@ -97,13 +97,16 @@ fn count(tally: &Tally, name: &str) -> usize {
     tally.get(name).copied().unwrap_or(0)
 }
 
-/// Fails unless `got` has each record of `wanted`, as often as that has.
+/// Fails unless `got` has each record of `wanted`, as often as that has, and no other.
 fn compare(got: &Tally, wanted: &Tally) -> Result<(), Fault> {
     if let Some((name, _)) = wanted.iter().find(|&(name, &n)| count(got, name) > n) {
         return Err(Fault::Repeated(name.clone()));
     }
-    match wanted.iter().find(|&(name, &n)| count(got, name) < n) {
-        Some((name, _)) => Err(Fault::Lost(name.clone())),
+    if let Some((name, _)) = wanted.iter().find(|&(name, &n)| count(got, name) < n) {
+        return Err(Fault::Lost(name.clone()));
+    }
+    match got.keys().find(|name| !wanted.contains_key(*name)) {
+        Some(name) => Err(Fault::Unexpected(name.clone())),
         None => Ok(()),
     }
 }
@@ -120,11 +123,7 @@ fn compare_with_expected(got: &Tally, expected: Option<&[String]>) -> Result<(),
     for name in expected {
         *wanted.entry(name.clone()).or_default() += 1;
     }
-    compare(got, &wanted)?;
-    match got.keys().find(|name| !wanted.contains_key(*name)) {
-        Some(name) => Err(Fault::Unexpected(name.clone())),
-        None => Ok(()),
-    }
+    compare(got, &wanted)
 }
 
 /// Makes the undisturbed run and each seeded one, and gives the tally of the first.

@@ -26,6 +26,8 @@ pub struct SourceUnderTest<'a, S: UnboundedSource> {
     pub expected: Option<&'a [String]>,
     /// Reads no more than this many distinct records of a split.
     pub max_records: usize,
+    /// How long to really wait for a quiet split, whose reader fetches in the background, say.
+    pub patience: Duration,
 }
 
 /// Checks a source with each of `seeds`.
@@ -61,6 +63,8 @@ fn read_split<S: UnboundedSource + Clone>(
     let mut left = ReadRestriction::initial(Bounds::default(), Ticket(0));
     let mut commits: Vec<Commit> = Vec::new();
     let (mut quiet, mut records, mut failures) = (0, 0, 0);
+    // A reader that is waited for is left in peace, or it might never get to its next record.
+    let mut undisturbed = None;
     while let ReadRestriction::Reading(from) = &left
         && quiet < PATIENCE
         && records < subject.max_records
@@ -70,6 +74,10 @@ fn read_split<S: UnboundedSource + Clone>(
         {
             return Err(Fault::MarkChanged);
         }
+        let rng = match quiet > 0 && !subject.patience.is_zero() {
+            true => &mut undisturbed,
+            false => &mut *rng,
+        };
         // A runner's split ends a turn at any record. The undisturbed run is a turn for each
         // record, so that it sees every watermark.
         let cap = rng.as_mut().map_or(1, |rng| rng.usize(1..8));
@@ -81,7 +89,11 @@ fn read_split<S: UnboundedSource + Clone>(
         while let Some(budget) = turn.budget()
             && !crashed
         {
-            chunk.extend(turn.read(budget));
+            // Named at once, because a reader may refill one object.
+            for record in turn.read(budget) {
+                let name = (subject.name)(&record.value)?;
+                chunk.push((name, split.record_id(&record.value), record.timestamp));
+            }
             crashed = once_in(20, rng);
         }
         if crashed {
@@ -96,21 +108,22 @@ fn read_split<S: UnboundedSource + Clone>(
             continue;
         }
         quiet += 1;
-        for record in chunk {
-            let name = (subject.name)(&record.value)?;
-            let id = split.record_id(&record.value);
+        for (name, id, timestamp) in chunk {
             match id.and_then(|id| ids.insert(id, name.clone())) {
                 Some(first) if first == name => continue,
                 Some(first) => return Err(Fault::SharedId(first, name)),
                 None => {}
             }
-            if record.timestamp < from.resume.watermark {
+            if timestamp < from.resume.watermark {
                 return Err(Fault::Late(name));
             }
             *tally.entry(name).or_default() += 1;
             (quiet, records) = (0, records + 1);
         }
         left = end.residual;
+        if quiet > 0 && !subject.patience.is_zero() {
+            std::thread::sleep(subject.patience / PATIENCE as u32);
+        }
         commits.extend(end.commit);
         if once_in(4, rng) {
             // The worker dies, with some of its finalizations still to come or lost for good.

@@ -1,0 +1,220 @@
+//! Drives an [`UnboundedSource`].
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use wellhead_core::read::{
+    Bounds, DEFAULT_SPLITS, Finality, ReadClaim, ReadLimits, ReadRestriction, ReadTracker, Record,
+    SeenIds, UnboundedSource, initial_splits,
+};
+use wellhead_core::{Error, Result, Timestamp, Timestamped};
+
+use super::Driver;
+use super::watermarks::Watermarks;
+use crate::host::{
+    Merged, ReadSettings, ReadTurn, ReaderCache, Retrying, SplitId, TurnEnd, fresh_ticket, now,
+};
+use crate::state::{SplitNames, name_splits};
+
+/// The settings of a read. Change the fields of the default.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ReadOptions {
+    /// The pause after a reader was idle (1 s), and the most records (100,000) and time (0.1 s) of
+    /// one batch. Each batch costs a write to the disk.
+    pub limits: ReadLimits,
+    /// How many splits the source is asked for.
+    pub splits: usize,
+    /// Stop after exactly this many records, counted before any are dropped by id. One thread then
+    /// reads all the splits in turn.
+    pub max_num_records: Option<usize>,
+    /// Stop after this long.
+    pub max_read_time: Option<Duration>,
+    /// How long a record id is remembered (10 min), at 24 bytes each. A restart forgets them all.
+    pub dedup_horizon: Duration,
+    /// How long transient errors are retried (5 min).
+    pub retry_for: Duration,
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self {
+            limits: ReadLimits {
+                poll_interval: Duration::from_secs(1),
+                max_records: 100_000,
+                max_time: Duration::from_millis(100),
+            },
+            splits: DEFAULT_SPLITS,
+            max_num_records: None,
+            max_read_time: None,
+            dedup_horizon: Duration::from_secs(600),
+            retry_for: Duration::from_secs(300),
+        }
+    }
+}
+
+/// Records of one split, in its order. There are none if only the watermark has moved.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Batch<R> {
+    /// The records.
+    pub records: Vec<Timestamped<R>>,
+    /// No later batch of any split has a record before this time. It is [`Timestamp::MAX`] in the
+    /// last batch of a read that ends.
+    pub watermark: Timestamp,
+}
+
+fn note_retry(error: Error) {
+    log::warn!("Reading failed, and will resume from the last mark: {error}");
+}
+
+/// One turn on `from`, and its records.
+fn take_turn<S: UnboundedSource + Clone>(
+    cache: &Arc<ReaderCache<S::Reader>>,
+    (lane, split): (usize, &S),
+    from: &ReadRestriction,
+    settings: ReadSettings,
+) -> Result<(Vec<Timestamped<Record<S>>>, TurnEnd)> {
+    let mut tracker = ReadTracker::new(from.clone());
+    let id = SplitId::new(lane as i64, b"");
+    let mut turn = ReadTurn::begin(cache, id, from, settings, || Ok(split.clone()));
+    let mut records = Vec::new();
+    while let Some(budget) = turn.budget()
+        && tracker.try_claim(ReadClaim::Chunk)
+    {
+        records.append(&mut turn.read(budget));
+    }
+    let mut end = turn.finish()?;
+    tracker.try_claim(ReadClaim::Checkpoint(end.residual));
+    let split = tracker.try_split(0.0);
+    end.residual = split.map_or(ReadRestriction::Finished, |(_, residual)| residual);
+    tracker.check_done().map(|()| (records, end))
+}
+
+fn drop_seen<S: UnboundedSource>(
+    source: &S,
+    records: &mut Vec<Timestamped<Record<S>>>,
+    seen: &mut SeenIds,
+    horizon: Duration,
+) {
+    let ids = records.iter().enumerate();
+    let (places, ids): (Vec<_>, Vec<_>) = ids
+        .filter_map(|(place, record)| Some((place, source.record_id(&record.value)?)))
+        .unzip();
+    if ids.is_empty() {
+        return;
+    }
+    let mut keep = vec![true; records.len()];
+    for (place, new) in places.into_iter().zip(seen.admit(&ids, now(), horizon)) {
+        keep[place] = new;
+    }
+    let mut keep = keep.into_iter();
+    records.retain(|_| keep.next() == Some(true));
+}
+
+impl Driver {
+    /// Reads `source` until it ends, reaches a bound or is stopped. Every reader is closed by the
+    /// time that this returns.
+    pub fn read<S>(
+        &self,
+        source: S,
+        options: ReadOptions,
+        mut handle: impl FnMut(Batch<Record<S>>) -> Result<()>,
+    ) -> Result<()>
+    where
+        S: UnboundedSource<Reader: Send> + Clone + Send + Sync,
+        Record<S>: Send,
+    {
+        source.validate()?;
+        let id = source.state_id();
+        let mut session = self.open::<S>(id.as_deref())?;
+        let split = initial_splits(source.clone(), options.splits)?;
+        match split.failure {
+            // The stored marks are those of the splits.
+            Some(error) if session.is_some() => return Err(error),
+            Some(error) => log::warn!("The source failed to split, so it is read whole: {error}"),
+            None => {}
+        }
+        let own_id = |split: &S| split.state_id().filter(|own| Some(own) != id.as_ref());
+        let ids: Vec<_> = split
+            .splits
+            .iter()
+            .map(|s| own_id(s).unwrap_or_default())
+            .collect();
+        let names = name_splits(&ids);
+
+        // A count can be exact only if one restriction has all the splits.
+        let (lane_size, turn_retry, split_retry) = match options.max_num_records {
+            None => (1, options.retry_for, Duration::ZERO),
+            Some(_) => (names.len(), Duration::ZERO, options.retry_for),
+        };
+        let bounds = Bounds {
+            records: options.max_num_records,
+            until: options.max_read_time.map(|time| now() + time),
+        };
+        let retrying = |split: &S| Retrying {
+            source: split.clone(),
+            limit: split_retry,
+            last_try: bounds.end() - options.limits.poll_interval,
+            on_retry: Arc::new(note_retry),
+        };
+        let lanes = split.splits.chunks(lane_size);
+        let lanes: Vec<_> = lanes
+            .map(|lane| Merged(lane.iter().map(retrying).collect()))
+            .collect();
+        let mut first_turns = Vec::new();
+        for (lane, own) in names.chunks(lane_size).enumerate() {
+            let names = SplitNames {
+                source: id.clone().unwrap_or_default(),
+                own: own.to_vec(),
+                all: (lane == 0).then(|| names.clone()),
+            };
+            let restriction = match &mut session {
+                Some(session) => session.restore_read(&names, bounds)?,
+                None => ReadRestriction::initial(bounds, fresh_ticket()),
+            };
+            first_turns.push((Timestamp::MIN, (lane, restriction)));
+        }
+
+        let settings = ReadSettings {
+            limits: options.limits,
+            ack_deadline: Duration::MAX,
+            finality: Finality::Exact,
+            linger: Duration::ZERO,
+            retry_for: turn_retry,
+        };
+        let (cache, mut seen) = (Arc::default(), SeenIds::default());
+        let mut watermarks =
+            Watermarks::new(first_turns.iter().filter_map(|(_, (_, r))| r.resume()));
+        let take = |(lane, from): (usize, ReadRestriction)| {
+            take_turn(&cache, (lane, &lanes[lane]), &from, settings).map(|turn| (lane, from, turn))
+        };
+        self.run(first_turns, take, |taken, schedule| {
+            let (lane, from, (mut records, mut end)) = taken?;
+            if let Some(error) = end.retried.take() {
+                note_retry(error);
+            }
+            // The next batch is read while this one is handled.
+            if let Some(next) = end.residual.resume() {
+                schedule.add(next.due, (lane, end.residual.clone()));
+            }
+            let before = watermarks.least();
+            if let Some(from) = from.resume() {
+                watermarks.advance(lane, from, end.residual.resume());
+            }
+            drop_seen(&source, &mut records, &mut seen, options.dedup_horizon);
+            let watermark = watermarks.least();
+            if !records.is_empty() || watermark > before {
+                handle(Batch { records, watermark })?;
+            }
+            if let Some(session) = &mut session {
+                let entry = session.record_read(&from, &end, before, None)?;
+                session.delivered(entry.as_slice())?;
+            }
+            for error in end.commit.iter().flat_map(|commit| commit.run().failed) {
+                log::warn!("An acknowledgement failed, so its records may come again: {error}");
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,201 @@
+//! A state file as a whole: making it, checking it, locking a name in it, and its errors.
+
+use std::fmt::Display;
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rustix::fs::{FlockOperation, flock};
+use wellhead_core::watch::KeyHash;
+use wellhead_core::{Error, ErrorKind, Result};
+
+use super::State;
+
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WELL");
+const VERSION: i32 = 1;
+const SCHEMA: &str = include_str!("schema.sql");
+
+/// Other names' jobs write to the same file.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+/// A job that has just been stopped may need a moment to let go of its name.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// Why a state file cannot be used. [`Fault::in_file`] puts it into words.
+pub(super) enum Fault {
+    Sql(rusqlite::Error),
+    Io(io::Error),
+    Damaged(String),
+    Worded(Error),
+}
+
+impl From<rusqlite::Error> for Fault {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            // A missing table or a value of the wrong type has no code of its own.
+            None
+            | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
+                Self::Damaged(error.to_string())
+            }
+            Some(_) => Self::Sql(error),
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Worded(error)
+    }
+}
+
+impl Fault {
+    pub(super) fn damaged(why: impl Display) -> Self {
+        Self::Damaged(why.to_string())
+    }
+
+    pub(super) fn in_file(self, path: &Path) -> Error {
+        let unusable = |why: &dyn Display| {
+            refusal(format_args!(
+                "the state file {path:?} cannot be read or written: {why}. Check its permissions \
+                 and the free space on its disk, and run again. What was stored is intact."
+            ))
+        };
+        match self {
+            Self::Sql(error) => unusable(&error).caused_by(error),
+            Self::Io(error) => unusable(&error).caused_by(error),
+            Self::Damaged(why) => refusal(format_args!(
+                "the state file {path:?} is damaged, or is not Wellhead's: {why}. Restore it from \
+                 a copy, or move it away to start afresh."
+            )),
+            Self::Worded(error) => error,
+        }
+    }
+}
+
+pub(super) fn refusal(message: impl Display) -> Error {
+    Error::new(ErrorKind::State, message)
+}
+
+/// Runs `work` on the file at `path`, and names that in any error.
+pub(super) fn within<T>(path: &Path, work: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
+    work().map_err(|fault| fault.in_file(path))
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}
+
+/// Marks and cursors are the owner's business alone.
+fn private_file(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600).open(path)
+}
+
+fn connect(path: &Path) -> Result<Connection, Fault> {
+    // An absolute path cannot be taken for a URI or for `:memory:`.
+    let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    // A commit ends by deleting the journal, and only this level waits for that to reach the disk.
+    connection.pragma_update(None, "synchronous", "EXTRA")?;
+    Ok(connection)
+}
+
+/// Makes the file unless there is one. It appears whole, so an empty one is always damage.
+pub(super) fn create(path: &Path) -> Result<(), Fault> {
+    let path = &std::path::absolute(path)?;
+    let exists = || path.symlink_metadata().is_ok();
+    let Some(folder) = path.parent().filter(|_| !exists()) else {
+        return Ok(());
+    };
+    fs::create_dir_all(folder)?;
+    let folder = File::open(folder)?;
+    flock(&folder, FlockOperation::LockExclusive).map_err(io::Error::from)?;
+    if exists() {
+        return Ok(());
+    }
+    let draft = beside(path, "-draft");
+    // The journal of a file that was deleted would be played into the new one.
+    for stale in [
+        &draft,
+        &beside(&draft, "-journal"),
+        &beside(path, "-journal"),
+    ] {
+        match fs::remove_file(stale) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
+        }
+    }
+    private_file(&draft)?;
+    connect(&draft)?.execute_batch(&format!(
+        "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; \
+         PRAGMA user_version = {VERSION}; COMMIT;"
+    ))?;
+    fs::rename(draft, path)?;
+    Ok(folder.sync_all()?)
+}
+
+/// Opens a file that exists, and checks its format and structure. It writes nothing.
+pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
+    match path.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            return Err(refusal(format_args!("there is no state file at {path:?}")).into());
+        }
+        Err(error) => return Err(error.into()),
+        Ok(metadata) if !metadata.is_file() => {
+            let message = format!("{path:?} is not a file. Give the state the path of one.");
+            return Err(refusal(message).into());
+        }
+        Ok(metadata) if metadata.len() == 0 => return Err(Fault::damaged("it is empty")),
+        Ok(_) => {}
+    }
+    let connection = connect(path)?;
+    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
+    let (application, version) = (number("application_id")?, number("user_version")?);
+    if application != APPLICATION_ID || version < 1 {
+        return Err(Fault::damaged("it has the header of another database"));
+    }
+    if version > VERSION {
+        return Err(Fault::Worded(refusal(format_args!(
+            "the state file {path:?} has format version {version}, and this Wellhead reads version \
+             {VERSION}. Upgrade Wellhead to the release that wrote it."
+        ))));
+    }
+    let verdict: String =
+        connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
+    match verdict.as_str() {
+        "ok" => Ok(connection),
+        _ => Err(Fault::damaged(verdict.replace('\n', " "))),
+    }
+}
+
+/// Keeps every other job from this name until the result is dropped, or the process dies.
+pub(super) fn lock(state: &State) -> Result<File, Fault> {
+    let State { path, name } = state;
+    let suffix = format!("-{:016x}.lock", KeyHash::Sha256.of(name.as_bytes()) >> 64);
+    let file = private_file(&beside(&path.canonicalize()?, &suffix))?;
+    let began = Instant::now();
+    loop {
+        match flock(&file, FlockOperation::NonBlockingLockExclusive).map_err(io::Error::from) {
+            Ok(()) => return Ok(file),
+            Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
+            Err(_) if began.elapsed() < LOCK_TIMEOUT => std::thread::sleep(LOCK_TIMEOUT / 100),
+            Err(_) => {
+                return Err(Fault::Worded(refusal(format_args!(
+                    "another job is running with the name {name:?} in the state file {path:?}. \
+                     Stop that job first, or use another name."
+                ))));
+            }
+        }
+    }
+}
