@@ -1,8 +1,12 @@
+import shutil
+
 import pytest
 
-from support.clusters import Flink, Prism, installed
+import wellhead
+from support.clusters import Flink, Prism, installed, leave_out
 from support.journal import Journal
 from support.pipelines import pipeline
+from support.servers import free_port, server
 
 
 @pytest.fixture
@@ -14,6 +18,21 @@ def journal(tmp_path):
 def folder(tmp_path):
     (tmp_path / "in").mkdir()
     return tmp_path / "in"
+
+
+@pytest.fixture
+def redis_url(tmp_path):
+    if not shutil.which("redis-server"):
+        leave_out("Redis", "`redis-server` is not on the PATH")
+    port = free_port()
+    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", tmp_path]
+    with server(command, port, tmp_path / "redis.log"):
+        yield f"redis://127.0.0.1:{port}"
+
+
+@pytest.fixture
+def state(tmp_path):
+    return wellhead.State(tmp_path / "state" / "jobs.db", "job")
 
 
 @pytest.fixture

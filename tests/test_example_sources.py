@@ -3,20 +3,17 @@
 import http.server
 import itertools
 import json
-import shutil
 import subprocess
 import sys
 import threading
 import urllib.parse
 
-import pytest
 import redis
 
 import redis_streams
 import wellhead
-from support.clusters import leave_out
 from support.pipelines import elements
-from support.servers import ROOT, free_port, server
+from support.servers import ROOT
 
 
 def example(name, *arguments):
@@ -24,16 +21,6 @@ def example(name, *arguments):
     return subprocess.run(
         command, stdout=subprocess.PIPE, text=True, check=True
     ).stdout.splitlines()
-
-
-@pytest.fixture
-def redis_url(tmp_path):
-    if not shutil.which("redis-server"):
-        leave_out("Redis", "`redis-server` is not on the PATH")
-    port = free_port()
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", tmp_path]
-    with server(command, port, tmp_path / "redis.log"):
-        yield f"redis://127.0.0.1:{port}"
 
 
 def fill(url, stream, count):

@@ -4,10 +4,12 @@ Names that Beam also has keep Beam's arguments and meaning, so a pipeline switch
 """
 
 from wellhead import testing
+from wellhead._commit import Commit
 from wellhead._match import MatchAllContinuously, MatchContinuously
 from wellhead._poll import PollFn, PollResult
 from wellhead._read import ReadAllFromUnboundedSources, ReadFromUnboundedSource
 from wellhead._source import CheckpointMark, UnboundedReader, UnboundedSource
+from wellhead._state import State
 from wellhead._termination import (
     TerminationCondition,
     after_iterations,
@@ -22,12 +24,14 @@ from wellhead._watermark_policy import WatermarkPolicy
 
 __all__ = [
     "CheckpointMark",
+    "Commit",
     "MatchAllContinuously",
     "MatchContinuously",
     "PollFn",
     "PollResult",
     "ReadAllFromUnboundedSources",
     "ReadFromUnboundedSource",
+    "State",
     "TerminationCondition",
     "UnboundedReader",
     "UnboundedSource",

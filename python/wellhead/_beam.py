@@ -1,7 +1,9 @@
 """The one module that touches what Beam keeps private."""
 
 import inspect
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any
 
 from apache_beam import Pipeline
@@ -9,7 +11,7 @@ from apache_beam.internal import pickler
 from apache_beam.io import watch
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.runner import PipelineRunner
-from apache_beam.runners.worker import statesampler
+from apache_beam.runners.worker import sdk_worker, statesampler
 from apache_beam.typehints import typecheck
 
 
@@ -38,6 +40,34 @@ def bundle_id() -> str:
     return statesampler.get_current_instruction_id() or ""
 
 
+def _callers() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def on_worker_shutdown(callback: Callable[[], None]) -> None:
+    """Has `callback` run when the worker of this bundle shuts down, as it does when its job ends.
+
+    A DoFn's `teardown` does not tell: Beam also calls it after a minute without a bundle.
+    """
+    owners = (frame.f_locals.get("self") for frame in _callers())
+    worker = next((owner for owner in owners if isinstance(owner, sdk_worker.SdkWorker)), None)
+    if worker is None:
+        return
+    cache = worker.bundle_processor_cache
+    shutdown = cache.shutdown
+
+    def shut_down() -> None:
+        try:
+            shutdown()
+        finally:
+            callback()
+
+    vars(cache)["shutdown"] = shut_down
+
+
 @dataclass(frozen=True)
 class Submission:
     runner: PipelineRunner
@@ -51,13 +81,11 @@ def submission() -> Submission | None:
     `pipeline.runner` does not tell: DirectRunner picks another runner at the last moment, and no
     hook of a transform is told which. The call stack does.
     """
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in _callers():
         if frame.f_code.co_name == "run_pipeline":
             runner, pipeline = frame.f_locals.get("self"), frame.f_locals.get("pipeline")
             if isinstance(runner, PipelineRunner) and isinstance(pipeline, Pipeline):
                 return Submission(
                     runner, pipeline, frame.f_locals.get("options") or pipeline.options
                 )
-        frame = frame.f_back
     return None

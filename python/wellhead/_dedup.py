@@ -35,7 +35,7 @@ class _ShardIds(beam.DoFn):
         yield from shards.items()
 
 
-class _DropSeenIds(beam.DoFn):
+class DropSeenIds(beam.DoFn):
     SEEN = ReadModifyWriteStateSpec("seen_ids", coders.BytesCoder())
 
     def __init__(self, coder: coders.Coder, horizon: int) -> None:
@@ -64,5 +64,5 @@ def drop_seen_ids(chunks: PCollection[Any], coder: coders.Coder, horizon: int) -
     """Takes chunks of `(id, record)` to chunks of the records whose id is new."""
     shards = chunks | "ShardIds" >> beam.ParDo(_ShardIds(coder))
     shards.element_type = typehints.Tuple[int, typehints.List[typehints.Tuple[bytes, bytes, int]]]
-    new: PCollection[Any] = shards | "DropSeenIds" >> beam.ParDo(_DropSeenIds(coder, horizon))
+    new: PCollection[Any] = shards | "DropSeenIds" >> beam.ParDo(DropSeenIds(coder, horizon))
     return new

@@ -1,6 +1,7 @@
 """Warnings that may repeat without end."""
 
 import logging
+import math
 import threading
 import time
 
@@ -23,3 +24,11 @@ def warn_throttled(topic: object, message: str, error: BaseException | None = No
         held_back = _held_back.pop(topic, 0)
     suffix = f" ({held_back} more like this were not logged.)" if held_back else ""
     LOGGER.warning("%s%s", message, suffix, exc_info=error)
+
+
+def warn_once(topic: object, message: str) -> None:
+    with _lock:
+        if topic in _quiet_until:
+            return
+        _quiet_until[topic] = math.inf
+    LOGGER.warning("%s", message)

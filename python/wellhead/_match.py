@@ -15,7 +15,9 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP, Duration, Timestamp
 
 from wellhead import _arguments, _native
 from wellhead._hints import coder_for
+from wellhead._keeper import Keeper
 from wellhead._log import LOGGER
+from wellhead._state import State, check_state
 from wellhead._termination import AnyCondition, after_iterations, either_of, never, plan_of
 from wellhead._time import (
     MAX_MICROS,
@@ -117,8 +119,10 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         max_outputs_per_round: int | None = None,
         max_state_bytes: int | None = MAX_STATE_BYTES,
         retry: DurationLike = RETRY_SECONDS,
+        state: State | None = None,
     ) -> None:
         super().__init__()
+        self._state = check_state(state)
         interval_micros = duration_micros(interval, "interval", positive=True)
         dedup = _arguments.flag(has_deduplication, "has_deduplication")
         updates = _arguments.flag(match_updated_files, "match_updated_files")
@@ -153,8 +157,9 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
             retention=kept if dedup else None,
             **limits(kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
         )
+        self._by_time = dedup and (updates or cursor)
         self._polling = Polling(
-            make_poll=functools.partial(_file_poll, dedup and (updates or cursor), cursor, empty),
+            make_poll=functools.partial(_file_poll, self._by_time, cursor, empty),
             input_coder=_PatternCoder(),
             output_coder=coder_for(FileMetadata),
             paired=False,
@@ -163,10 +168,13 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
     def expand(self, input_or_inputs: Any) -> PCollection[FileMetadata]:
         if not isinstance(input_or_inputs, PCollection):
             raise TypeError("Apply MatchAllContinuously to a PCollection of file patterns")
-        patterns = input_or_inputs
+        return self._watch(input_or_inputs, None)
+
+    def _watch(self, patterns: PCollection[Any], only: bytes | None) -> PCollection[FileMetadata]:
         if not self._polls_at_all:
             patterns |= "DropAll" >> beam.Filter(lambda _: False)
-        files = watch(patterns, self._polling, self._settings, FileMetadata)
+        keeper = Keeper(self._state, _native.files_id(only, self._by_time)) if self._state else None
+        files = watch(patterns, self._polling, self._settings, FileMetadata, keeper)
         if self._windowed:
             size: Any = Duration(micros=self._settings.interval)
             files |= beam.WindowInto(FixedWindows(size))
@@ -198,6 +206,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
             stored, and polling pauses until they are out.
         max_state_bytes: fail when what is kept for one input would be larger.
         retry: how long to retry polls that raise `ConnectionError` or `TimeoutError`.
+        state: where to keep the seen files between runs.
     """
 
     def __init__(
@@ -218,6 +227,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         max_outputs_per_round: int | None = None,
         max_state_bytes: int | None = MAX_STATE_BYTES,
         retry: DurationLike = RETRY_SECONDS,
+        state: State | None = None,
     ) -> None:
         super().__init__()
         self._pattern = _encoded(file_pattern)
@@ -236,6 +246,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
             max_outputs_per_round=max_outputs_per_round,
             max_state_bytes=max_state_bytes,
             retry=retry,
+            state=state,
         )
 
     def expand(self, input_or_inputs: Any) -> PCollection[FileMetadata]:
@@ -244,4 +255,5 @@ class MatchContinuously(beam.PTransform[Any, Any]):
                 "Apply MatchContinuously to a pipeline. For a PCollection of patterns, use "
                 "MatchAllContinuously."
             )
-        return self._match.expand(input_or_inputs | "Pattern" >> beam.Create([self._pattern]))
+        patterns = input_or_inputs | "Pattern" >> beam.Create([self._pattern])
+        return self._match._watch(patterns, self._pattern)

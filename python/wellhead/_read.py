@@ -14,17 +14,21 @@ from wellhead import _arguments, _beam, _native
 from wellhead._chunks import ChunkCoder, expand_chunks
 from wellhead._dedup import drop_seen_ids
 from wellhead._hints import coder_for, hint_for, with_coder
+from wellhead._identity import id_of, id_of_split
+from wellhead._keeper import Keeper
 from wellhead._log import LOGGER
 from wellhead._read_dofn import SPLIT_BITS, ReadDoFn, ReadSettings
 from wellhead._runners import ask_prism_to_finalize, flink_number
 from wellhead._source_adapter import AnySource, SourceAdapter, check_source, requires_deduping
 from wellhead._splittable import Element
-from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros
+from wellhead._state import State, check_state
+from wellhead._time import MAX_MICROS, RETRY_SECONDS, DurationLike, duration_micros
 
 
-def _pickled(sources: list[AnySource]) -> bytes:
+def _pickled(sources: list[AnySource], names: object = None) -> bytes:
+    """`names` are those by which a state file knows the splits."""
     try:
-        return _beam.dumps(sources)
+        return _beam.dumps((sources, names))
     except Exception as error:
         raise TypeError(
             f"{type(sources[0]).__qualname__} cannot be pickled: {error}. A source holds only "
@@ -36,8 +40,9 @@ class _SplitSource(beam.DoFn):
     """Emits one element for each split, because Flink spreads elements and not restrictions."""
 
     def __init__(
-        self, options: PipelineOptions, settings: ReadSettings, only: bytes | None
+        self, options: PipelineOptions, settings: ReadSettings, only: bytes | None, with_state: bool
     ) -> None:
+        self._with_state = with_state
         self._options = options
         self._settings = settings
         # The pickled source, unless the sources are the input.
@@ -52,7 +57,7 @@ class _SplitSource(beam.DoFn):
     ) -> Iterator[Element]:
         ask_prism_to_finalize(finalizer)
         if self._only is not None:
-            (source,), first = _beam.loads(self._only), 0
+            ((source,), _), first = _beam.loads(self._only), 0
         else:
             check_source(source, "each element")
             name = type(source).__qualname__
@@ -65,16 +70,25 @@ class _SplitSource(beam.DoFn):
                 )
             # Sources must share neither their readers nor their record ids.
             first = secrets.randbits(62 - SPLIT_BITS) << SPLIT_BITS
+        # Taken first, because `split` may leave something on the source.
+        source_id = id_of(source) if self._with_state else None
         splits = self._split(source)
+        names = _native.name_splits([id_of_split(split, source) for split in splits if source_id])
         # A count can be exact only if one restriction has all the splits.
-        groups = [[s] for s in splits] if self._settings.max_num_records is None else [splits]
-        yield from enumerate(map(_pickled, groups), first)
+        size = 1 if self._settings.max_num_records is None else len(splits)
+        for index in range(0, len(splits), size):
+            own = slice(index, index + size)
+            stored_as = source_id and (source_id, names[own], None if index else names)
+            yield first + index, _pickled(splits[own], stored_as)
 
     def _split(self, source: AnySource) -> list[AnySource]:
         streaming = self._options.view_as(StreamingOptions)
         desired = getattr(streaming, "desired_num_unbounded_source_splits", None) or 0
         adapter = SourceAdapter(source, self._options, id_prefix=None)
         splits, failure = _native.split_source(adapter, desired if desired > 0 else None)
+        # The stored marks are those of the splits.
+        if failure is not None and self._with_state:
+            raise failure
         if failure is not None:
             name = type(source).__qualname__
             LOGGER.warning("%s.split() failed, so it is read as one split.", name, exc_info=failure)
@@ -105,8 +119,10 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
         batches: bool = False,
         dedup_horizon: DurationLike = 600.0,
         retry: DurationLike = RETRY_SECONDS,
+        state: State | None = None,
     ) -> None:
         super().__init__()
+        self._state = check_state(state)
 
         def span(value: object, name: str) -> int:
             return duration_micros(value, name, positive=True, endless=True)
@@ -130,18 +146,26 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
     def expand(self, input_or_inputs: Any) -> PCollection[Any]:
         if not isinstance(input_or_inputs, PCollection):
             raise TypeError("Apply ReadAllFromUnboundedSources to a PCollection of sources")
-        return self._read(input_or_inputs, "a source", None)
+        return self._read(input_or_inputs, None)
 
-    def _read(self, sources: PCollection[Any], name: str, only: bytes | None) -> PCollection[Any]:
+    def _read(self, sources: PCollection[Any], only: AnySource | None) -> PCollection[Any]:
         pipeline = sources.pipeline
+        name = "a source" if only is None else type(only).__qualname__
+        pickled = None if only is None else _pickled([only])
         millis = flink_number(pipeline.options, "checkpointing_interval")
         if millis:
             # The last acknowledgements need up to three checkpoints, and the rest is slack.
             pause = flink_number(pipeline.options, "min_pause_between_checkpoints")
             millis = 4 * (millis + pause) + 5000
         settings = dataclasses.replace(self._settings, linger=millis * 1000)
-        splits = sources | "Split" >> beam.ParDo(_SplitSource(pipeline.options, settings, only))
-        chunks = ReadDoFn(pipeline, name, settings).apply_to(splits, "Read")
+        keeper = None
+        if self._state is not None:
+            keeper = Keeper(self._state, "sources" if only is None else id_of(only))
+            # The ledger keeps each mark for as long as the work on its records takes.
+            settings = dataclasses.replace(settings, finalize_deadline=MAX_MICROS)
+        split = _SplitSource(pipeline.options, settings, pickled, with_state=keeper is not None)
+        splits = sources | "Split" >> beam.ParDo(split)
+        chunks = ReadDoFn(pipeline, name, settings, keeper).apply_to(splits, "Read")
         chunks.is_bounded = sources.is_bounded and settings.is_bounded
         coder = self._coder
         if settings.with_ids:
@@ -172,6 +196,7 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
         batches: emit lists of records, each at the earliest event time in it.
         dedup_horizon: how long a record id is remembered, for a source that requires deduping.
         retry: how long to retry a reader that raises `ConnectionError` or `TimeoutError`.
+        state: where to keep the marks between runs. `finalize_deadline` then does not apply.
     """
 
     def __init__(
@@ -187,6 +212,7 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
         batches: bool = False,
         dedup_horizon: DurationLike = 600.0,
         retry: DurationLike = RETRY_SECONDS,
+        state: State | None = None,
     ) -> None:
         super().__init__()
         check_source(source, "source")
@@ -204,6 +230,7 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
             batches=batches,
             dedup_horizon=dedup_horizon,
             retry=retry,
+            state=state,
         )
 
     def expand(self, input_or_inputs: Any) -> PCollection[Any]:
@@ -212,6 +239,4 @@ class ReadFromUnboundedSource(beam.PTransform[Any, Any]):
                 "Apply ReadFromUnboundedSource to a pipeline. For a PCollection of sources, use "
                 "ReadAllFromUnboundedSources."
             )
-        impulse = input_or_inputs | beam.Impulse()
-        name = type(self._source).__qualname__
-        return self._read_all._read(impulse, name, _pickled([self._source]))
+        return self._read_all._read(input_or_inputs | beam.Impulse(), self._source)

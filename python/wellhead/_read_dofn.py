@@ -11,7 +11,10 @@ from apache_beam import coders
 
 from wellhead import _beam, _metrics, _native
 from wellhead._chunks import in_windows_of
-from wellhead._log import warn_throttled
+from wellhead._graph import Graph, Step, label_of
+from wellhead._keeper import Keeper
+from wellhead._log import warn_once, warn_throttled
+from wellhead._runners import Runner
 from wellhead._source_adapter import SourceAdapter
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
 from wellhead._submission import Needs
@@ -66,19 +69,31 @@ class ReadDoFn(SplittableDoFn):
     _turn: _native.ReadTurn | None = None
     # Finalization runs outside any bundle, where Beam counts nothing. The next bundle reports it.
     _failed_acks = 0
+    # The label of the first step that is not fused with this one.
+    _unfused: str | None = None
 
-    def __init__(self, pipeline: beam.Pipeline, name: str, settings: ReadSettings) -> None:
+    def __init__(
+        self, pipeline: beam.Pipeline, name: str, settings: ReadSettings, keeper: Keeper | None
+    ) -> None:
         needs = Needs(
             endless=not settings.is_bounded, interval=settings.poll_interval, may_acknowledge=True
         )
-        super().__init__(pipeline, ReadRestrictionCoder(), needs)
+        super().__init__(pipeline, ReadRestrictionCoder(), needs, keeper)
         self._options = pipeline.options
         self._name = name
         self._settings = settings
 
+    def plan(self, submission: _beam.Submission, graph: Graph, step: Step) -> None:
+        super().plan(submission, graph, step)
+        unfused = graph.first_unfused_after(step)
+        self._unfused = label_of(unfused) if unfused else None
+
     def initial_restriction(self, element: Element) -> _native.ReadRestriction:
         bounds = self._settings.max_num_records, self._settings.max_read_time
         restriction = _native.ReadRestriction.initial(*bounds)
+        if session := self.session():
+            _, names = _beam.loads(element[1])
+            restriction = session.restore_read(names, restriction)
         self.announce(restriction.resume)
         return restriction
 
@@ -135,12 +150,22 @@ class ReadDoFn(SplittableDoFn):
                         earliest, records = chunk
                         _metrics.RECORDS.inc(len(records[0]))
                         yield in_windows_of(element, earliest, records)
-                residual, commit, error = turn.finish()
+                end = turn.finish()
             finally:
                 turn.close()
-            self._acknowledge_on_commit(commit)
-            self._report(residual, error)
+            if session := self.session():
+                acknowledge = end.commit and functools.partial(self._acknowledge, end.commit)
+                entry = session.record_read(
+                    residual, end, self.stage().reported(resume), acknowledge
+                )
+                yield from self.follow(entry, resume, element)
+            else:
+                self._acknowledge_on_commit(end.commit)
+            residual = end.residual
+            self._report(residual, end.retried)
             self.announce(residual.resume)
+        else:
+            yield from self.remind(resume, element)
         waiting = False
         if residual.resume is not None:
             waiting, commit = self._readers.tend(split, residual.resume)
@@ -163,7 +188,8 @@ class ReadDoFn(SplittableDoFn):
     def _load(self, number: int, pickled: bytes) -> list[SourceAdapter]:
         # Keeps the ids of one source apart from another's.
         prefix = b"%d:" % (number >> SPLIT_BITS) if self._settings.with_ids else None
-        return [SourceAdapter(source, self._options, prefix) for source in _beam.loads(pickled)]
+        splits, _ = _beam.loads(pickled)
+        return [SourceAdapter(split, self._options, prefix) for split in splits]
 
     def _report(self, residual: _native.ReadRestriction, error: BaseException | None) -> None:
         _metrics.note_watermark(residual.resume)
@@ -173,8 +199,17 @@ class ReadDoFn(SplittableDoFn):
             _note_retry(self._name, self._transform, error)
 
     def _acknowledge_on_commit(self, commit: _native.Commit | None) -> None:
-        if commit is not None:
-            self._finalizer.register(functools.partial(self._acknowledge, commit))
+        if commit is None:
+            return
+        self._finalizer.register(functools.partial(self._acknowledge, commit))
+        # Only a mark shows whether a source acknowledges, so this cannot be said at submission.
+        if self._unfused and self._runner in (Runner.FN_API, Runner.PRISM):
+            message = (
+                f"This runner acknowledges the records of {self._name} before {self._unfused} has "
+                "them, so a crash can lose them. Give the read a wellhead.State, and end the work "
+                "with wellhead.Commit(state)."
+            )
+            warn_once(("early", self._transform), message)
 
     def _acknowledge(self, commit: _native.Commit) -> None:
         failures, expired = commit.run()

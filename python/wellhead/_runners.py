@@ -25,6 +25,7 @@ _CLASSES = {
     "PrismRunner": Runner.PRISM,
     "FlinkRunner": Runner.FLINK,
     "DataflowRunner": Runner.OTHER,
+    "SparkRunner": Runner.OTHER,
 }
 _BUNDLE_IDS = {r"bundle_\d+": Runner.FN_API, r"inst\d+": Runner.PRISM, r"\d+": Runner.FLINK}
 

@@ -109,6 +109,13 @@ class UnboundedSource(beam.PTransform[Any, Any]):
         """Whether records may be delivered again, and are to be dropped by their ids."""
         return False
 
+    def state_id(self) -> str | None:
+        """Tells this source from others in a state file, where it is stored as it is.
+
+        With `None` the name of the class and a digest of the attributes do.
+        """
+        return None
+
     def is_bounded(self) -> bool:
         return False
 

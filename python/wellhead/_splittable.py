@@ -3,6 +3,7 @@
 import functools
 import secrets
 import time
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import apache_beam as beam
@@ -13,7 +14,9 @@ from apache_beam.transforms.core import RestrictionProvider, WatermarkEstimatorP
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from wellhead import _beam, _native, _submission
+from wellhead._graph import Graph, Step
 from wellhead._hints import with_coder
+from wellhead._keeper import ENDED, NO_ENTRY, TICKS, CommitIfFused, Keeper
 from wellhead._log import LOGGER, warn_throttled
 from wellhead._runners import Runner, ask_prism_to_finalize, runner_of, runner_of_bundle
 
@@ -110,10 +113,16 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
     # Beam gives the bundle finalizer to `process` alone, and it is the same one for every bundle.
     _finalizer: Any = None
     _interruption: Exception | None = None
+    _held_up = False
 
     def __init__(
-        self, pipeline: beam.Pipeline, coder: coders.Coder, needs: _submission.Needs
+        self,
+        pipeline: beam.Pipeline,
+        coder: coders.Coder,
+        needs: _submission.Needs,
+        keeper: Keeper | None,
     ) -> None:
+        self.keeper = keeper
         self._job = id(pipeline)
         self._transform = secrets.randbits(64)
         self._runner = runner_of(pipeline.runner)
@@ -125,7 +134,14 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
         """Gives the chunks that come of `elements`."""
         coder = _ElementCoder(self._coder)
         with_coder(elements, coder, coder.to_type_hint())
-        chunks: PCollection[Any] = elements | label >> beam.ParDo(self, **sides)
+        step = beam.ParDo(self, **sides)
+        chunks: PCollection[Any]
+        if self.keeper is None:
+            chunks = elements | label >> step
+        else:
+            outputs = elements | label >> step.with_outputs(TICKS, ENDED, main="chunks")
+            chunks, outputs[TICKS].element_type = outputs["chunks"], beam.typehints.Tuple[int, int]
+            outputs[ENDED] | "CommitIfFused" >> CommitIfFused(self.keeper.token)
         return chunks
 
     def __getstate__(self) -> dict[str, Any]:
@@ -138,20 +154,31 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
     def restriction_coder(self) -> coders.Coder:
         if submission := _beam.submission():
             _submission.refuse_bundle_based(submission)
-            if step := _submission.Graph(submission.pipeline).step_of(self):
+            graph = Graph(submission.pipeline)
+            if step := graph.step_of(self):
                 # Two runs of one pipeline object may share a worker, but not its caches.
                 self._transform = secrets.randbits(64)
+                self.plan(submission, graph, step)
                 # The wrapper of `--runtime_type_check` keeps the next call to itself.
                 if getattr(step.transform, "fn", None) is not self:
                     self._review()
         return self._coder
 
+    def plan(self, submission: _beam.Submission, graph: Graph, step: Step) -> None:
+        """Notes what the workers need to know of the finished pipeline. It must not raise."""
+        if self.keeper is not None:
+            self.keeper.plan(submission, graph, step, self._needs.endless)
+
     def display_data(self) -> dict[str, Any]:
         self._review()
-        return {}
+        if self.keeper is None:
+            return {}
+        return {"state_path": ascii(self.keeper.state.path), "state_name": self.keeper.state.name}
 
     def _review(self) -> None:
         if submission := _beam.submission():
+            if self.keeper is not None and self.keeper.refusal is not None:
+                raise self.keeper.refusal
             for warning in _submission.review(submission, self, self._needs):
                 if warning not in self._warned:
                     self._warned.add(warning)
@@ -168,6 +195,21 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
             self._stage = _native.Stage(self._job, self._transform, self._runner)
         return self._stage
 
+    def session(self) -> _native.Session | None:
+        """This run's hold on its state, if it has any."""
+        self.stage()
+        return self.keeper.session(self._transform, self._runner) if self.keeper else None
+
+    def follow(self, entry: int | None, resume: _native.Resume, element: Any) -> Iterator[Any]:
+        """The outputs by which the session hears that the turn on `resume` was delivered."""
+        if self.keeper is not None:
+            yield from self.keeper.follow(entry, resume.watermark, element)
+
+    def remind(self, resume: _native.Resume, element: Any) -> Iterator[Any]:
+        """The outputs of a turn that was not admitted. They get Commit to look at the watermark."""
+        if self._held_up:
+            yield from self.follow(NO_ENTRY, resume, element)
+
     def announce(self, resume: _native.Resume | None) -> None:
         """Notes a new restriction, before the runner can see it."""
         overtaken_at = None if resume is None else self.stage().announce(resume)
@@ -181,7 +223,10 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
 
     def admit(self, resume: _native.Resume) -> bool:
         """Whether to work on a restriction now, or else hand it back."""
-        if not self.stage().admit(resume):
+        # After a restart, nothing is emitted until the windows that were written are closed again.
+        session = self.session()
+        self._held_up = session is not None and not session.is_open()
+        if self._held_up or not self.stage().admit(resume):
             return False
         if hold := self.stage().retire(resume):
             self._finalizer.register(hold.release)
@@ -202,16 +247,21 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
         if residual is not None:
             watermark, delay = self.stage().defer(resume, residual)
             estimator.set_micros(watermark)
+            delay = max(delay, 50_000) if self._held_up else delay
             tracker.defer_remainder(Duration(micros=min(delay, 1_000_000) if soon else delay))
 
     def start_bundle(self) -> None:
         if self._interruption is not None:
             raise self._interruption
+        if self.keeper is not None:
+            self.keeper.start_bundle()
 
     def finish_bundle(self) -> None:
         nap = self.stage().finish_bundle()
         if self._finalizer is not None:
             ask_prism_to_finalize(self._finalizer)
+            if self.keeper is not None:
+                self.keeper.finish_bundle(self._finalizer)
         if nap and self._runner is Runner.FN_API:
             # Beam's state sampler draws the end of a bundle out by up to a fifth of its length.
             # FnApiRunner waits for finalization, which comes after that.

@@ -1,71 +1,16 @@
 """Refuses, or warns of, what a runner would get wrong without a word."""
 
 import os
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
-from apache_beam.pipeline import AppliedPTransform, PipelineVisitor
-from apache_beam.runners.common import DoFnSignature
+from apache_beam.pipeline import AppliedPTransform
 
-from wellhead._beam import Submission, unwrapped
+from wellhead._beam import Submission
+from wellhead._graph import Graph, label_of
 from wellhead._runners import FlinkBundleOptions, Runner, flink_number, is_flink, runner_of
-
-
-class Graph(PipelineVisitor):
-    """The primitive steps of a pipeline."""
-
-    def __init__(self, pipeline: beam.Pipeline) -> None:
-        self._steps: list[AppliedPTransform] = []
-        self._consumers: dict[object, list[AppliedPTransform]] = defaultdict(list)
-        self._side_consumers: dict[object, list[AppliedPTransform]] = defaultdict(list)
-        # How many stages lie before each step.
-        self._depths: dict[object, int] = defaultdict(int)
-        pipeline.visit(self)
-
-    def visit_transform(self, transform_node: AppliedPTransform) -> None:
-        self._steps.append(transform_node)
-        depths = [self._depths[p.producer] for p in transform_node.inputs]
-        depth = max(depths, default=0) + _starts_a_stage(transform_node)
-        sides = [self._depths[side.pvalue.producer] + 1 for side in transform_node.side_inputs]
-        self._depths[transform_node] = max([depth, *sides])
-        for pcollection in transform_node.inputs:
-            self._consumers[pcollection].append(transform_node)
-        for side_input in transform_node.side_inputs:
-            self._side_consumers[side_input.pvalue].append(transform_node)
-
-    def step_of(self, dofn: beam.DoFn) -> AppliedPTransform | None:
-        return next((s for s in self._steps if _dofn_of(s) is dofn), None)
-
-    def first_deeper_than(self, step: AppliedPTransform) -> AppliedPTransform | None:
-        """A step, on any branch, that has more stages before it than `step` has."""
-        return next((s for s in self._steps if self._depths[s] > self._depths[step]), None)
-
-    def first_unfused_after(self, start: AppliedPTransform) -> AppliedPTransform | None:
-        """A step that gets the outputs of `start` only through a shuffle or another buffer."""
-        fused = [start]
-        for step in fused:
-            for output in step.outputs.values():
-                if self._side_consumers[output]:
-                    return self._side_consumers[output][0]
-                for consumer in self._consumers[output]:
-                    if _starts_a_stage(consumer):
-                        return consumer
-                    fused.append(consumer)
-        return None
-
-
-def _dofn_of(step: AppliedPTransform) -> object:
-    return unwrapped(getattr(step.transform, "fn", None))
-
-
-def _starts_a_stage(step: AppliedPTransform) -> bool:
-    if not isinstance(step.transform, beam.ParDo):
-        return isinstance(step.transform, beam.GroupByKey | beam.Flatten)
-    signature = DoFnSignature(step.transform.fn)
-    return bool(signature.is_stateful_dofn() or signature.is_splittable_dofn())
 
 
 def refuse_bundle_based(submission: Submission) -> None:
@@ -125,7 +70,7 @@ def _review_for_fn_api(
     if needs.endless and stalled:
         yield (
             f"{step.full_label} has no stop condition, and FnApiRunner runs nothing behind a "
-            f"shuffle until the source ends. {stalled.full_label} gets no data before then. Give "
+            f"shuffle until the source ends. {label_of(stalled)} gets no data before then. Give "
             "the source a max_read_time or a termination, pass --runner=PrismRunner, or do without "
             "the shuffle (beam.Create has one, unless reshuffle=False)."
         )

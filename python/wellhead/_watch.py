@@ -12,7 +12,10 @@ from apache_beam.pvalue import AsSideInput, PCollection
 
 from wellhead import _arguments, _keys, _native
 from wellhead._hints import coder_for, hint_for, return_hint
+from wellhead._identity import id_of
+from wellhead._keeper import Keeper
 from wellhead._poll import NO_CURSOR, PollAdapter, PollFn, PollResult, encode_cursor
+from wellhead._state import State, check_state
 from wellhead._termination import AnyCondition, never, plan_of
 from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros, timestamp_micros
 from wellhead._watch_dofn import Polling, watch
@@ -86,6 +89,7 @@ class Watch(beam.PTransform[Any, Any]):
             stored, and polling pauses until they are out.
         max_state_bytes: fail when what is kept for one input would be larger.
         retry: how long to retry polls that raise `ConnectionError` or `TimeoutError`.
+        state: where to keep seen keys, cursors and watermarks between runs.
     """
 
     def __init__(
@@ -107,8 +111,10 @@ class Watch(beam.PTransform[Any, Any]):
         max_outputs_per_round: int | None = None,
         max_state_bytes: int | None = MAX_STATE_BYTES,
         retry: DurationLike = RETRY_SECONDS,
+        state: State | None = None,
     ) -> None:
         super().__init__()
+        self._state = check_state(state)
         if isinstance(poll_fn, type):
             raise TypeError(f"poll_fn must be a function or an instance, not the class {poll_fn!r}")
         self._poll_fn = _arguments.function(poll_fn, "poll_fn")
@@ -151,7 +157,8 @@ class Watch(beam.PTransform[Any, Any]):
             paired=True,
         )
         hint = beam.typehints.Tuple[input_hint, hint_for(self._output_coder)]
-        return watch(input_or_inputs, polling, self._settings, hint, self._side_inputs)
+        keeper = Keeper(self._state, id_of(self._poll_fn)) if self._state else None
+        return watch(input_or_inputs, polling, self._settings, hint, keeper, self._side_inputs)
 
     def _poll_maker(self) -> Callable[[], _native.PythonPoll]:
         # Not made in the constructor, where Beam's compatibility options are not yet in force.

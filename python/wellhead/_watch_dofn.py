@@ -10,6 +10,8 @@ from apache_beam.pvalue import PCollection
 
 from wellhead import _native
 from wellhead._chunks import expand_chunks, in_windows_of
+from wellhead._identity import key_of_input
+from wellhead._keeper import Keeper
 from wellhead._runners import Runner, ask_prism_to_finalize, runner_of_bundle
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
 from wellhead._submission import Needs, no_side_inputs_on_flink
@@ -78,10 +80,11 @@ class WatchDoFn(SplittableDoFn):
         pipeline: beam.Pipeline,
         polling: Polling,
         settings: WatchSettings,
+        keeper: Keeper | None,
     ) -> None:
         endless = _native.Termination(settings.termination).is_never()
         needs = Needs(endless=endless, interval=settings.interval)
-        super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs)
+        super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs, keeper)
         self._polling = polling
         self._settings = settings
 
@@ -103,7 +106,10 @@ class WatchDoFn(SplittableDoFn):
         return self._watcher
 
     def initial_restriction(self, element: Element) -> _native.WatchRestriction:
-        restriction = self.watcher().initial(self._input_of(element), element[0])
+        value = self._input_of(element)
+        restriction = self.watcher().initial(value, element[0])
+        if session := self.session():
+            restriction = session.restore_watch(*key_of_input(value), restriction)
         self.announce(restriction.resume)
         return restriction
 
@@ -138,11 +144,17 @@ class WatchDoFn(SplittableDoFn):
             window_end = element.windows[0].max_timestamp().micros if sides else None
             polled = self.watcher().round(value, side_inputs, restriction, window_end)
             report(polled, value, self._transform)
+            session = self.session()
+            entry = session and session.record_round(
+                restriction, polled, self.stage().reported(resume)
+            )
             self.announce(polled.resume)
             tracker.try_claim(polled)
             yield from self._emit(polled, value, element)
+            yield from self.follow(entry, resume, element)
             self.hand_back(tracker, estimator, resume, polled.resume)
         else:
+            yield from self.remind(resume, element)
             tracker.try_claim(restriction.without_polling())
             self.hand_back(tracker, estimator, resume, resume)
 
@@ -159,12 +171,20 @@ def watch(
     polling: Polling,
     settings: WatchSettings,
     hint: Any,
+    keeper: Keeper | None,
     side_inputs: Mapping[str, Any] | None = None,
 ) -> PCollection[Any]:
     """Polls each of `inputs`, and gives elements of the type `hint`."""
     sides = {_SIDE + name: side for name, side in (side_inputs or {}).items()}
     elements = inputs | "EncodeInput" >> beam.ParDo(_EncodeInput(polling.input_coder, bool(sides)))
-    chunks = WatchDoFn(inputs.pipeline, polling, settings).apply_to(elements, "Poll", **sides)
+    chunks = WatchDoFn(inputs.pipeline, polling, settings, keeper).apply_to(
+        elements, "Poll", **sides
+    )
+    if keeper is not None:
+        # A job that runs from cron ends in Beam's sinks, which want windows for anything unbounded.
+        chunks.is_bounded = (
+            inputs.is_bounded and _native.Termination(settings.termination).is_sure()
+        )
     coder = polling.output_coder
     if polling.paired:
         coder = coders.TupleCoder([polling.input_coder, coder])

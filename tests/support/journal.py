@@ -29,6 +29,12 @@ class Journal:
             entries = [json.loads(line) for line in lines if line.endswith("\n")]
         return [tuple(entry) for entry in entries if entry[0] in kinds]
 
+    def has(self, kind, since):
+        """Whether there is such an entry after the first `since` bytes."""
+        with open(self.path) as lines:
+            lines.seek(since)
+            return any(line.startswith(f'["{kind}"') for line in lines)
+
     def values(self, kind):
         return [value for _, _, value in self.entries(kind)]
 

@@ -7,6 +7,7 @@ mod chunk;
 mod convert;
 mod read;
 mod stage;
+mod state;
 mod testing;
 mod watch;
 
@@ -18,17 +19,19 @@ mod _native {
 
     #[pymodule_export]
     use crate::read::{
-        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, WatermarkPolicy, admit_ids,
-        close_parked_readers, split_source,
+        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, TurnEnd, WatermarkPolicy,
+        admit_ids, close_parked_readers, split_source,
     };
     #[pymodule_export]
     use crate::stage::{Hold, Resume, Stage};
+    #[pymodule_export]
+    use crate::state::{Session, name_splits};
     #[pymodule_export]
     use crate::testing::{check_poll_fn, check_source};
     #[pymodule_export]
     use crate::watch::{
         FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,
-        check_pattern,
+        check_pattern, files_id,
     };
 
     #[pymodule_init]

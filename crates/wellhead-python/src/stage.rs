@@ -65,6 +65,10 @@ impl Stage {
         self.with(py, |stage| stage.announce(&resume.0).map(Timestamp::micros))
     }
 
+    fn reported(&mut self, py: Python<'_>, resume: &Resume) -> PyResult<i64> {
+        self.with(py, |stage| stage.reported(&resume.0).micros())
+    }
+
     fn retire(&mut self, py: Python<'_>, resume: &Resume) -> PyResult<Option<Hold>> {
         self.with(py, |stage| stage.retire(&resume.0).map(Hold))
     }

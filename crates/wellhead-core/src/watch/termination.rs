@@ -123,6 +123,16 @@ impl<I> Termination<I> {
         }
     }
 
+    /// Whether time alone, or the number of polls, is sure to make this hold.
+    pub fn is_sure(&self) -> bool {
+        match self {
+            Self::AfterTotalOf(_) | Self::AfterIterations(_) => true,
+            Self::EitherOf(pair) => pair.iter().any(Self::is_sure),
+            Self::AllOf(pair) => pair.iter().all(Self::is_sure),
+            _ => false,
+        }
+    }
+
     /// The state of an input that has just arrived.
     pub fn for_new_input(&self, now: Timestamp, input: &I) -> Result<TerminationState> {
         let leaves = match self {

@@ -8,4 +8,4 @@ mod turn;
 pub(crate) use helpers::{WatermarkPolicy, admit_ids};
 pub(crate) use source::{PythonSource, split_source};
 pub(crate) use tracker::{ReadRestriction, ReadTracker};
-pub(crate) use turn::{Commit, ReadTurn, Readers, close_parked_readers};
+pub(crate) use turn::{Commit, ReadTurn, Readers, TurnEnd, close_parked_readers};

@@ -14,7 +14,7 @@ use crate::stage::Resume;
 /// What is left to read of one split.
 #[pyclass(frozen, eq, module = "wellhead._native")]
 #[derive(PartialEq)]
-pub(crate) struct ReadRestriction(pub(super) read::ReadRestriction);
+pub(crate) struct ReadRestriction(pub(crate) read::ReadRestriction);
 
 #[pymethods]
 impl ReadRestriction {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyBaseException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::Timestamp;
@@ -201,20 +201,38 @@ impl ReadTurn {
         pack(py, &times, records.into_iter().map(|record| record.value))
     }
 
-    fn finish(&self, py: Python<'_>) -> PyResult<(ReadRestriction, Option<Commit>, Option<PyErr>)> {
+    fn finish(&self, py: Python<'_>) -> PyResult<TurnEnd> {
         let turn = lock(py, &self.0).take().ok_or_else(|| ended("the turn"))?;
-        let end = py.detach(|| turn.finish()).map_err(raise)?;
-        Ok((
-            ReadRestriction(end.residual),
-            end.commit.map(Commit),
-            end.retried.map(raise),
-        ))
+        let mut end = py.detach(|| turn.finish()).map_err(raise)?;
+        Ok(TurnEnd {
+            commit: (end.commit.take().map(|commit| Py::new(py, Commit(commit)))).transpose()?,
+            retried: end.retried.take().map(|error| raise(error).into_value(py)),
+            end,
+        })
     }
 
     /// Closes the reader, unless the turn has finished.
     fn close(&self, py: Python<'_>) {
         let turn = lock(py, &self.0).take();
         drop(turn);
+    }
+}
+
+/// What a turn leaves behind.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct TurnEnd {
+    pub(crate) end: host::TurnEnd,
+    #[pyo3(get)]
+    commit: Option<Py<Commit>>,
+    #[pyo3(get)]
+    retried: Option<Py<PyBaseException>>,
+}
+
+#[pymethods]
+impl TurnEnd {
+    #[getter]
+    fn residual(&self) -> ReadRestriction {
+        ReadRestriction(self.end.residual.clone())
     }
 }
 

@@ -29,6 +29,17 @@ pub(crate) fn check_pattern(pattern: &[u8]) -> PyResult<()> {
     Glob::new(pattern).map(drop).map_err(raise)
 }
 
+/// The id in a state file of a watch over files.
+#[pyfunction]
+pub(crate) fn files_id(pattern: Option<&[u8]>, by_time: bool) -> String {
+    let novelty = if by_time {
+        Novelty::Modification
+    } else {
+        Novelty::Path
+    };
+    novelty.state_id(pattern)
+}
+
 struct AnyFiles {
     local: LocalFiles,
     /// Takes a pattern to `[(path, modified microseconds, FileMetadata)]`, or to `None` if it is

@@ -12,7 +12,7 @@ use wellhead::watch::OutputCodec;
 
 use crate::convert::in_python;
 
-pub(crate) use files::{FilePoll, check_pattern};
+pub(crate) use files::{FilePoll, check_pattern, files_id};
 pub(crate) use poll::PythonPoll;
 pub(crate) use termination::Termination;
 pub(crate) use tracker::{Round, WatchRestriction, WatchTracker};

@@ -92,6 +92,10 @@ impl Termination {
         build(plan).map(Self)
     }
 
+    fn is_sure(&self) -> bool {
+        self.0.is_sure()
+    }
+
     fn is_never(&self) -> bool {
         self.0.is_never()
     }

@@ -17,7 +17,7 @@ const LARGEST_CHUNK: usize = 4096;
 
 /// What is left to do for one input.
 #[pyclass(frozen, module = "wellhead._native")]
-pub(crate) struct WatchRestriction(pub(super) watch::WatchRestriction<Output>);
+pub(crate) struct WatchRestriction(pub(crate) watch::WatchRestriction<Output>);
 
 #[pymethods]
 impl WatchRestriction {
@@ -74,7 +74,7 @@ impl WatchRestriction {
 /// The new outputs of a round, and what is left after it.
 #[pyclass(frozen, module = "wellhead._native")]
 pub(crate) struct Round {
-    polled: Polled<Output>,
+    pub(crate) polled: Polled<Output>,
     /// Whether the poll function was called.
     #[pyo3(get)]
     pub(super) called: bool,

@@ -53,6 +53,27 @@ pub struct MatchFiles<L> {
     pub empty: EmptyMatch,
 }
 
+impl Novelty {
+    /// The id in a state file of a watch over `pattern`, or with `None` over any patterns.
+    ///
+    /// A relative pattern counts with the working folder: elsewhere it would match other files.
+    pub fn state_id(self, pattern: Option<&[u8]>) -> String {
+        let mut id = String::from("files");
+        if self != Self::Path {
+            id.push_str(" and their updates");
+        }
+        if let Some(pattern) = pattern.map(String::from_utf8_lossy) {
+            id.push_str(" matching ");
+            if !pattern.starts_with('/') && !pattern.contains("://") {
+                let folder = std::env::current_dir().unwrap_or_default();
+                return format!("{id}{pattern} in {}", folder.display());
+            }
+            id.push_str(&pattern);
+        }
+        id
+    }
+}
+
 impl<L: Lister> MatchFiles<L> {
     fn check_empty(&self, pattern: &[u8]) -> Result<()> {
         match self.empty {
@@ -73,6 +94,10 @@ impl<L: Lister> MatchFiles<L> {
 impl<L: Lister> PollFn for MatchFiles<L> {
     type Input = Vec<u8>;
     type Output = L::File;
+
+    fn state_id(&self) -> Option<String> {
+        Some(self.novelty.state_id(None))
+    }
 
     fn poll(&self, pattern: &Vec<u8>, round: &mut Round<'_, L::File>) -> Result<Promise> {
         let now = round.time();

@@ -39,7 +39,7 @@ pub fn fresh_ticket() -> Ticket {
     Ticket(fastrand::u64(..) ^ process ^ now().micros().cast_unsigned())
 }
 
-/// Every update under these locks leaves the data whole, so a poisoned lock is as good as any.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+/// Locks `mutex`, poisoned or not. Every update under a host's locks leaves the data whole.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,0 +1,156 @@
+"""The transform that marks the end of the work on a source's records."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import apache_beam as beam
+from apache_beam.pvalue import PCollection, PDone
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.userstate import TimerSpec, on_timer
+from apache_beam.transforms.window import GlobalWindow, GlobalWindows
+from apache_beam.utils.timestamp import Timestamp
+
+from wellhead import _native, _sessions
+from wellhead._graph import Bookkeeping, Graph, Step, dofn_of, leading_to
+from wellhead._keeper import NO_ENTRY, TICKS, finish_after, keeper_of, steps_with_state
+from wellhead._shape import WorkEnds, is_grouping, shuffles
+from wellhead._state import State, check_state
+
+_TICK = beam.typehints.Tuple[int, int]
+
+
+class _Drop(WorkEnds):
+    def process(self, element: Any) -> Iterator[Any]:
+        return iter(())
+
+
+class _Tap(Bookkeeping):
+    """Tells the session how long the elements that go into one shuffle can hold the watermark."""
+
+    def __init__(self, token: int, level: int, lateness: int | None) -> None:
+        """`lateness` is that of a grouping's windows, or `None` before any other shuffle."""
+        super().__init__(token)
+        self._level = level
+        self._lateness = lateness
+
+    def start_bundle(self) -> None:
+        running = _sessions.running(self.token)
+        self._needed = running is None or running.safety.when == "watermark"
+        self._times: set[int] = set()
+        self._windows: set[Any] = set()
+
+    def process(  # type: ignore[override]
+        self, _: Any, element: Any = beam.DoFn.WindowedValueParam
+    ) -> Iterator[Any]:
+        if self._needed and self._lateness is None:
+            self._times.add(element.timestamp_micros)
+        elif self._needed:
+            self._windows.update(element.windows)
+        return iter(())
+
+    def finish_bundle(self) -> None:
+        ends = (window.max_timestamp().micros + (self._lateness or 0) for window in self._windows)
+        latest = max([*self._times, *ends], default=None)
+        if latest is not None and (running := _sessions.running(self.token)):
+            running.session.saw(self._level, latest)
+
+
+class _Gate(Bookkeeping):
+    """Tells the session of the watermark. Only a timer can show it to a DoFn."""
+
+    PASSED = TimerSpec("passed", TimeDomain.WATERMARK)
+
+    def process(self, tick: Any, timer: Any = beam.DoFn.TimerParam(PASSED)) -> Iterator[Any]:
+        if running := _sessions.running(self.token):
+            if tick[1] != NO_ENTRY:
+                _sessions.acknowledge(running.session.delivered([tick[1]]))
+            self._wait(running.session, timer)
+        return iter(())
+
+    @on_timer(PASSED)
+    def passed(
+        self, time: Any = beam.DoFn.TimestampParam, timer: Any = beam.DoFn.TimerParam(PASSED)
+    ) -> None:
+        if running := _sessions.running(self.token):
+            _sessions.acknowledge(running.session.passed(time.micros))
+            self._wait(running.session, timer)
+
+    def _wait(self, session: _native.Session, timer: Any) -> None:
+        awaited = session.awaited()
+        # Anything later is left to the end of the job.
+        if awaited is not None and awaited < GlobalWindow().max_timestamp().micros:
+            timer.set(Timestamp(micros=awaited))
+
+
+class Commit(beam.PTransform[Any, Any]):
+    """Marks the end of the work on the records of the transform that has `state`.
+
+    Apply it to the result of the last step, or to a tuple with that of each branch. Progress is
+    stored, and the source acknowledged, only for records that have been through all of them.
+    """
+
+    def __init__(self, state: State) -> None:
+        super().__init__()
+        if check_state(state) is None:
+            raise TypeError("Commit needs the wellhead.State that the source was given")
+        self._state = state
+
+    def default_label(self) -> str:
+        return f"Commit({self._state.name})".replace("/", "_")
+
+    def expand(self, input_or_inputs: Any) -> PDone:
+        results = _results_in(input_or_inputs)
+        pipeline = results[0].pipeline
+        graph = Graph(pipeline)
+        source, token = self._source_in(graph)
+        waited_for = leading_to([result.producer for result in results if result.producer])
+        if source not in waited_for:
+            raise ValueError(
+                f"Commit must come after the work on the records of {source.full_label}, but none "
+                "of its inputs comes of them."
+            )
+        watched: list[tuple[PCollection[Any], Bookkeeping]] = [(r, _Drop(token)) for r in results]
+        for edge, level in shuffles(graph.edges_after(source)):
+            if edge.consumer in waited_for:
+                lateness = edge.pcollection.windowing.allowed_lateness.micros
+                tap = _Tap(token, level, lateness if is_grouping(edge.consumer) else None)
+                watched.append((edge.pcollection, tap))
+        # These have no elements. They are here for their watermarks.
+        streams = [p | f"Follow{n}" >> beam.ParDo(fn) for n, (p, fn) in enumerate(watched)]
+        streams.append(source.outputs[TICKS])
+        merged = [_as_ticks(stream, n) for n, stream in enumerate(streams)] | beam.Flatten()
+        merged.element_type = _TICK
+        finish_after(merged | "Gate" >> beam.ParDo(_Gate(token)), token, only_if_fused=False)
+        return PDone(pipeline)
+
+    def _source_in(self, graph: Graph) -> tuple[Step, int]:
+        source = next(iter(steps_with_state(graph, self._state)), None)
+        keeper = source and keeper_of(source)
+        if not source or not keeper:
+            raise ValueError(f"No read or Watch before this Commit has state={self._state}.")
+        ends = (dofn_of(step) for step in graph.all_steps)
+        if any(isinstance(end, WorkEnds) and end.token == keeper.token for end in ends):
+            raise ValueError(
+                f"{self._state} has a Commit already. Give one Commit the result of every branch: "
+                "`(first, second) | wellhead.Commit(state)`."
+            )
+        return source, keeper.token
+
+
+def _results_in(given: object) -> list[PCollection[Any]]:
+    if isinstance(given, dict):
+        given = list(given.values())
+    results: list[Any] = list(given) if isinstance(given, list | tuple) else [given]
+    if not results or not all(isinstance(result, PCollection) for result in results):
+        raise TypeError(
+            f"Apply Commit to a PCollection, or to a tuple of them, not to {given!r}. The last "
+            "step of the work has to return its output, even if that is empty."
+        )
+    return results
+
+
+def _as_ticks(stream: PCollection[Any], number: int) -> PCollection[Any]:
+    stream.element_type = _TICK
+    ticks: PCollection[Any] = stream | f"Unwindow{number}" >> beam.WindowInto(GlobalWindows())
+    ticks.element_type = _TICK
+    return ticks

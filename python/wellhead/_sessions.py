@@ -1,0 +1,43 @@
+"""The state files that this worker process holds, one session for each run of a transform."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from wellhead import _beam, _native
+from wellhead._shape import Safety
+from wellhead._state import State
+
+
+@dataclass(frozen=True)
+class Running:
+    run: int
+    safety: Safety
+    session: _native.Session
+
+
+_lock = threading.Lock()
+# By the token that a transform shares with its bookkeeping steps. DoFn instances come and go, so
+# none of them can own a session. A closed one stays, so that a stray bundle cannot open another.
+_running: dict[int, Running] = {}
+
+
+def running(token: int) -> Running | None:
+    return _running.get(token)
+
+
+def join(token: int, run: int, state: State, source: str, safety: Safety) -> _native.Session:
+    """The session of this run. The first caller opens it."""
+    with _lock:
+        found = _running.get(token)
+        if found is None or found.run != run:
+            found = Running(run, safety, _native.Session(state.path, state.name, source, safety))
+            _running[token] = found
+            # A job that fails or is cancelled never reaches its last step.
+            _beam.on_worker_shutdown(found.session.close)
+        return found.session
+
+
+def acknowledge(acknowledgements: Iterable[Callable[[], None]]) -> None:
+    for run in acknowledgements:
+        run()

@@ -1,0 +1,221 @@
+"""Jobs with state lose nothing to SIGKILL at seeded moments. `make soak` makes many more kills."""
+
+import collections
+import contextlib
+import itertools
+import os
+import random
+import sqlite3
+import threading
+import time
+
+import pytest
+import redis
+
+import redis_streams
+from support import jobs
+from support.clusters import installed
+from support.streams import Stream
+
+KILLS = int(os.environ.get("WELLHEAD_KILLS", "3"))
+
+pytestmark = pytest.mark.timeout(120 + 20 * KILLS)
+local = pytest.mark.parametrize("flags", ["fn_api", "prism"], indirect=True)
+on_prism = pytest.mark.parametrize("flags", ["prism"], indirect=True)
+
+
+@pytest.fixture
+def flags(request):
+    if request.param == "fn_api":
+        return ["--runner=FnApiRunner"]
+    return ["--runner=PrismRunner", f"--prism_location={installed('prism')}"]
+
+
+@pytest.fixture
+def report(request, capsys):
+    def say(records, repeated):
+        if "WELLHEAD_KILLS" in os.environ:
+            with capsys.disabled():
+                print(
+                    f"\n{request.node.name}: {KILLS} kills, {records} records, {repeated} repeated"
+                )
+
+    return say
+
+
+@contextlib.contextmanager
+def arriving(write):
+    """Calls `write` with 0, 1, 2 and so on, 20 times a second. Gives the list of those written."""
+    written, done = [], threading.Event()
+
+    def produce():
+        while not done.wait(0.05):
+            write(len(written))
+            written.append(len(written))
+
+    thread = threading.Thread(target=produce)
+    thread.start()
+    try:
+        yield written
+    finally:
+        done.set()
+        thread.join()
+
+
+def kill_again_and_again(journal, longest, *job):
+    """Yields after each kill. Most come up to `longest` seconds after the run's first output."""
+    rng = random.Random(5)
+    for _ in range(KILLS):
+        journal.write("start")
+        size = os.path.getsize(journal.path)
+        with jobs.process(*job) as running:
+            if rng.random() < 0.9:
+                jobs.wait_while_running(running, lambda: journal.has("out", since=size), "output")  # noqa: B023
+            time.sleep(rng.uniform(0, longest))
+            assert running.is_alive()
+        yield
+
+
+def run_until(journal, condition, *job):
+    journal.write("start")
+    with jobs.process(*job) as running:
+        jobs.wait_while_running(running, condition, "all records")
+
+
+def runs(journal, *kinds):
+    """The entries of each run."""
+    found = []
+    for kind, _, value in journal.entries("start", *kinds):
+        if kind == "start":
+            found.append([])
+        else:
+            found[-1].append((kind, value))
+    return found
+
+
+def stored_keys(state):
+    if not os.path.exists(state.path):
+        return 0
+    with contextlib.closing(sqlite3.connect(state.path)) as database:
+        return database.execute("SELECT count(*) FROM seen").fetchone()[0]
+
+
+@local
+def test_a_fused_read_repeats_only_what_was_not_committed(flags, state, journal, report):
+    streams = [Stream(time.time(), rate=50)] * 2
+    job = flags, jobs.fused, jobs.stream, state, journal, streams
+    list(kill_again_and_again(journal, 0.6, *job))
+    wanted = {(name, n) for name in (0, 1) for n in range(streams[0].available())}
+    run_until(journal, lambda: wanted <= set(map(tuple, journal.values("out"))), *job)
+
+    written, acknowledged, position = collections.Counter(), collections.Counter(), {}
+    for kind, (name, n) in itertools.chain(*runs(journal, "open", "out", "ack")):
+        if kind == "open":
+            assert acknowledged[name] <= n <= written[name]
+            position[name] = n
+        elif kind == "out":
+            assert n == position[name]
+            position[name] += 1
+            written[name] = max(written[name], n + 1)
+        else:
+            assert n <= written[name]
+            acknowledged[name] = n
+    assert any(n for _, n in journal.values("open")), "no run carried on from a mark"
+    report(written.total(), len(journal.values("out")) - written.total())
+
+
+@local
+def test_a_fused_watch_repeats_only_what_was_not_committed(flags, state, journal, folder, report):
+    job = flags, jobs.fused, jobs.files, state, journal, folder
+    with arriving(lambda n: (folder / str(n)).touch()) as made:
+        committed = [0] + [stored_keys(state) for _ in kill_again_and_again(journal, 0.6, *job)]
+    run_until(journal, lambda: set(journal.values("out")) == set(made), *job)
+
+    written = set()
+    for keys, entries in zip(committed, runs(journal, "out"), strict=True):
+        names = [name for _, name in entries]
+        assert len(written.intersection(names)) <= len(written) - keys
+        assert len(set(names)) == len(names)
+        written.update(names)
+    assert committed[-1] > 0
+    report(len(made), len(journal.values("out")) - len(made))
+
+
+@local
+def test_a_job_from_cron_loses_no_file(flags, state, folder, tmp_path, report):
+    rng, numbers = random.Random(5), itertools.count()
+
+    def run(seconds):
+        number = next(numbers)
+        for n in range(5):
+            (folder / f"{number}-{n}").write_text("".join(f"{number}-{n}-{k}\n" for k in range(20)))
+        began = time.monotonic()
+        with jobs.process(flags, jobs.cron, state, folder, tmp_path / "out" / str(number)) as job:
+            job.join(seconds)
+        assert job.exitcode in (0, -9)
+        return time.monotonic() - began, job.exitcode
+
+    run(None)
+    (whole, _), kills = run(None), 0
+    while kills < KILLS:
+        # The later half of a run does the work, and one in three gets through.
+        _, code = run(None if rng.random() < 1 / 3 else whole * rng.uniform(0.5, 1.1))
+        kills += code != 0
+    assert run(None)[1] == 0
+
+    lines = [line for out in (tmp_path / "out").glob("*-of-*") for line in out.read_text().split()]
+    wanted = {line for file in folder.iterdir() for line in file.read_text().split()}
+    assert set(lines) == wanted
+    report(len(wanted), len(lines) - len(wanted))
+
+
+def in_windows(journal):
+    return [record for _, records in journal.values("out") for record in records]
+
+
+@on_prism
+def test_windows_over_files_lose_nothing(flags, state, journal, folder, report):
+    job = [*flags, "--streaming"], jobs.windowed, jobs.files, state, journal, folder
+    with arriving(lambda n: (folder / str(n)).touch()) as made:
+        list(kill_again_and_again(journal, 1.2, *job))
+    run_until(journal, lambda: stored_keys(state) == len(made), *job)
+    assert set(in_windows(journal)) == set(made)
+    report(len(made), len(in_windows(journal)) - len(made))
+
+
+@on_prism
+def test_windows_over_redis_lose_nothing(flags, state, journal, redis_url, report):
+    source = redis_streams.RedisStream(redis_url, "events")
+    job = [*flags, "--streaming"], jobs.windowed, jobs.redis_entries, state, journal, source
+    with (
+        redis.Redis.from_url(redis_url) as client,
+        arriving(lambda n: client.xadd("events", {"n": n})) as made,
+    ):
+        list(kill_again_and_again(journal, 1.2, *job))
+        wanted, last = set(made), client.xrevrange("events", count=1)[0][0]
+
+        def all_are_written_and_acknowledged():
+            written = wanted <= set(in_windows(journal))
+            return written and not client.xpending_range("events", "wellhead", "-", last, 1)
+
+        run_until(journal, all_are_written_and_acknowledged, *job)
+    report(len(set(in_windows(journal))), len(in_windows(journal)) - len(set(in_windows(journal))))
+
+
+@on_prism
+@pytest.mark.parametrize("source", [jobs.stream, jobs.polled_stream])
+def test_no_window_is_written_again_in_part(source, flags, state, journal, report):
+    start = int(time.time())
+    streams = [Stream(start, rate=10), Stream(start, rate=10, lag=0.7)]
+    job = [*flags, "--streaming"], jobs.windowed, source, state, journal, streams
+    list(kill_again_and_again(journal, 1.2, *job))
+    wanted = set(range(start, int(time.time()) + 1))
+    run_until(journal, lambda: wanted <= {second for second, _ in journal.values("out")}, *job)
+
+    for second, records in journal.values("out"):
+        first = 10 * (second - start)
+        assert records == [[name, n] for name in (0, 1) for n in range(first, first + 10)]
+    last_run = [second for _, (second, _) in runs(journal, "out")[-1]]
+    assert start not in last_run, "nothing was committed"
+    distinct = len({second for second, _ in journal.values("out")})
+    report(20 * distinct, 20 * (len(journal.values("out")) - distinct))
