@@ -3,11 +3,11 @@ VENV := .venv
 BIN := $(VENV)/bin
 ENGINES := $(BIN)/python scripts/engines.py
 NATIVE := python/wellhead/_native.abi3.so
-RUST := Cargo.toml Cargo.lock $(shell find crates -name Cargo.toml -o -path '*/src/*' -name '*.rs')
+RUST := Cargo.toml Cargo.lock $(shell find crates -name Cargo.toml -o -path '*/src/*' -type f)
 
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: run test bench-flink lint build wheel clean
+.PHONY: run test soak bench-flink lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
@@ -31,6 +31,10 @@ test: lint build
 	$(ENGINES) --if-possible prism flink
 	cargo test --locked --workspace --exclude wellhead-python
 	$(BIN)/pytest
+
+# It kills each job of the test 200 times.
+soak: build
+	WELLHEAD_KILLS=200 $(BIN)/pytest tests/test_kills.py
 
 bench-flink: build
 	$(BIN)/python benchmarks/flink_read.py

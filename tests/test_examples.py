@@ -4,6 +4,7 @@ import collections
 import os
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,20 @@ def test_the_windowed_example_counts_every_event(runner):
     assert "Traceback" not in errors
     counts = collections.Counter(line.split(" ", 1)[1] for line in output.splitlines())
     assert counts == {"door: 2": 6, "fan: 20": 6, "pump: 200": 6}
+
+
+def test_beams_watch_repeats_files_after_kills_and_ours_does_not():
+    command = [sys.executable, ROOT / "examples" / "restart_side_by_side.py", "--kills=2"]
+    beams, ours = subprocess.check_output(command, text=True).splitlines()
+    assert beams == "Beam: 160 files, emitted 240 times, 80 repeated"
+    assert ours == "Wellhead: 160 files, emitted 160 times, 0 repeated"
+
+
+def test_the_rust_example_carries_on_in_its_second_run(tmp_path):
+    command = ["cargo", "run", "-q", "--locked", "-p", "wellhead", "--example", "resume"]
+    runs = [subprocess.check_output([*command, tmp_path / "db"], cwd=ROOT, text=True) for _ in "12"]
+    lines = "".join(runs).splitlines()
+    assert len(lines) >= 18
+    for name in ("red", "green", "blue"):
+        numbers = [int(line.split()[1]) for line in lines if line.startswith(name)]
+        assert numbers == list(range(len(numbers)))

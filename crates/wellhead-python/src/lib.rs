@@ -34,6 +34,12 @@ mod _native {
         check_pattern, files_id,
     };
 
+    /// Runs the `wellhead` command, and gives its exit code.
+    #[pyfunction]
+    fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
+        py.detach(|| wellhead_cli::run(arguments))
+    }
+
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         // Levels are not cached, so logging may be configured after the import. A second import of
