@@ -47,25 +47,38 @@ def _callers() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def on_worker_shutdown(callback: Callable[[], None]) -> None:
-    """Has `callback` run when the worker of this bundle shuts down, as it does when its job ends.
+def follow_worker(on_failure: Callable[[], None], on_shutdown: Callable[[], None]) -> None:
+    """Reports on the worker of this bundle: when any bundle fails, before the runner hears of it,
+    and when the worker shuts down, as it does when its job ends.
 
-    A DoFn's `teardown` does not tell: Beam also calls it after a minute without a bundle.
+    A DoFn's `teardown` tells neither: Beam also calls it after a minute without a bundle.
     """
     owners = (frame.f_locals.get("self") for frame in _callers())
     worker = next((owner for owner in owners if isinstance(owner, sdk_worker.SdkWorker)), None)
     if worker is None:
-        return
+        raise RuntimeError("Wellhead cannot keep state with this release of Beam's worker")
     cache = worker.bundle_processor_cache
-    shutdown = cache.shutdown
+    get, discard, shutdown = cache.get, cache.discard, cache.shutdown
+
+    def get_or_fail(*arguments: Any) -> Any:
+        # This is where a DoFn's `setup` runs.
+        try:
+            return get(*arguments)
+        except BaseException:
+            on_failure()
+            raise
+
+    def fail(*arguments: Any) -> None:
+        on_failure()
+        discard(*arguments)
 
     def shut_down() -> None:
         try:
             shutdown()
         finally:
-            callback()
+            on_shutdown()
 
-    vars(cache)["shutdown"] = shut_down
+    vars(cache).update(get=get_or_fail, discard=fail, shutdown=shut_down)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The transform that marks the end of the work on a source's records."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -63,7 +64,7 @@ class _Gate(Bookkeeping):
     def process(self, tick: Any, timer: Any = beam.DoFn.TimerParam(PASSED)) -> Iterator[Any]:
         if running := _sessions.running(self.token):
             if tick[1] != NO_ENTRY:
-                _sessions.acknowledge(running.session.delivered([tick[1]]))
+                _sessions.commit(functools.partial(running.session.delivered, [tick[1]]))
             self._wait(running.session, timer)
         return iter(())
 
@@ -72,7 +73,7 @@ class _Gate(Bookkeeping):
         self, time: Any = beam.DoFn.TimestampParam, timer: Any = beam.DoFn.TimerParam(PASSED)
     ) -> None:
         if running := _sessions.running(self.token):
-            _sessions.acknowledge(running.session.passed(time.micros))
+            _sessions.commit(functools.partial(running.session.passed, time.micros))
             self._wait(running.session, timer)
 
     def _wait(self, session: _native.Session, timer: Any) -> None:

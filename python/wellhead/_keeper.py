@@ -94,12 +94,8 @@ class Keeper:
 
     def finish_bundle(self, finalizer: Any) -> None:
         if self._entries and (running := _sessions.running(self.token)):
-            finalizer.register(functools.partial(_commit, running.session, self._entries))
-
-
-def _commit(session: _native.Session, entries: list[int]) -> None:
-    # Beam only logs an error from here. The session raises it again in the next bundle.
-    _sessions.acknowledge(session.delivered(entries))
+            store = functools.partial(running.session.delivered, self._entries)
+            finalizer.register(functools.partial(_sessions.commit, store))
 
 
 def keeper_of(step: Step) -> Keeper | None:
@@ -119,7 +115,8 @@ class _Finish(Bookkeeping):
     def process(self, impulse: Any, waited_for: Any) -> None:
         running = _sessions.running(self.token)
         if running and (running.safety.when == "fused" or not self._only_if_fused):
-            _sessions.acknowledge(running.session.finish())
+            for acknowledge in running.session.finish():
+                acknowledge()
 
 
 def finish_after(nothing: PCollection[Any], token: int, only_if_fused: bool) -> None:

@@ -1,10 +1,11 @@
 """The state files that this worker process holds, one session for each run of a transform."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from wellhead import _beam, _native
+from wellhead._log import warn_throttled
 from wellhead._shape import Safety
 from wellhead._state import State
 
@@ -33,11 +34,21 @@ def join(token: int, run: int, state: State, source: str, safety: Safety) -> _na
         if found is None or found.run != run:
             found = Running(run, safety, _native.Session(state.path, state.name, source, safety))
             _running[token] = found
-            # A job that fails or is cancelled never reaches its last step.
-            _beam.on_worker_shutdown(found.session.close)
+            # A job that fails or is cancelled may never reach its last step.
+            _beam.follow_worker(found.session.abandon, found.session.close)
         return found.session
 
 
-def acknowledge(acknowledgements: Iterable[Callable[[], None]]) -> None:
-    for run in acknowledgements:
-        run()
+def commit(store: Callable[[], list[Callable[[], None]]]) -> None:
+    """Calls `store`, and runs the acknowledgements that it gives.
+
+    A failed write is only logged here. The session raises it again in the source's next turn or in
+    the job's last step, where every runner reports it.
+    """
+    try:
+        acknowledgements = store()
+    except ValueError as error:
+        warn_throttled("commit", f"Nothing more can be committed: {error}")
+        return
+    for acknowledge in acknowledgements:
+        acknowledge()

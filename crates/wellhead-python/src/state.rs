@@ -181,6 +181,10 @@ impl Session {
         self.with(py, |session| session.check().map(|()| session.is_open()))
     }
 
+    fn abandon(&self, py: Python<'_>) {
+        py.detach(|| lock(&self.0).as_mut().map(state::Session::abandon));
+    }
+
     fn finish(&self, py: Python<'_>) -> PyResult<Acknowledgements> {
         let finish = || lock(&self.0).take().map(state::Session::finish).transpose();
         Ok(py.detach(finish).map_err(raise)?.unwrap_or_default())

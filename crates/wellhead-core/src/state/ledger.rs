@@ -80,6 +80,7 @@ pub struct Ledger<T> {
     inherited: Option<Timestamp>,
     /// Beyond this the watermark is no promise: a lane was stopped there, and let it go.
     ceiling: Timestamp,
+    abandoned: bool,
 }
 
 /// Runners keep watermarks and timers in milliseconds.
@@ -110,6 +111,7 @@ impl<T> Ledger<T> {
             passed: Timestamp::MIN,
             inherited: frontier.filter(|_| closes_windows),
             ceiling: Timestamp::MAX,
+            abandoned: false,
         }
     }
 
@@ -168,19 +170,32 @@ impl<T> Ledger<T> {
         }
     }
 
+    /// Notes that a bundle of the job has failed, so that the watermark proves nothing any more.
+    /// Prism drops that bundle's elements, and lets the watermark go a moment before it ends the job.
+    pub fn abandon(&mut self) {
+        self.abandoned = true;
+    }
+
+    /// Whether a bundle has failed. The end of the job then proves nothing either.
+    pub fn is_abandoned(&self) -> bool {
+        self.abandoned
+    }
+
     /// The next watermark whose arrival at the end of the work would make a difference.
     pub fn awaited(&self) -> Option<Timestamp> {
         let travelling = self.entries.values().filter_map(|entry| match entry.1 {
             Progress::Travelling { until, .. } => Some(until),
             Progress::Emitting(_) | Progress::Done => None,
         });
-        travelling
-            .chain(self.inherited.filter(|_| !self.is_open()))
-            .min()
+        let awaited = travelling.chain(self.inherited.filter(|_| !self.is_open()));
+        awaited.min().filter(|_| !self.abandoned)
     }
 
     /// Notes that the watermark at the end of the work has reached `watermark`.
     pub fn passed(&mut self, watermark: Timestamp) {
+        if self.abandoned {
+            return;
+        }
         self.passed = self.passed.max(watermark);
         for (_, progress, _) in self.entries.values_mut() {
             while let Progress::Travelling { level, until } = *progress

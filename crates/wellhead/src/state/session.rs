@@ -222,8 +222,16 @@ impl<A> Session<A> {
         self.delivered(&[])
     }
 
+    /// As [`Ledger::abandon`].
+    pub fn abandon(&mut self) {
+        self.ledger.abandon();
+    }
+
     /// Stores everything, because the job has done all its work, and lets go of the name.
     pub fn finish(mut self) -> Result<Vec<A>> {
+        if self.ledger.is_abandoned() {
+            return Ok(Vec::new());
+        }
         if self.lanes.iter().any(|lane| lane.running) {
             return Err(refusal(
                 "the runner ended the job before its source had ended, so the last of its work is \
