@@ -28,7 +28,7 @@ else
 endif
 
 test: lint build
-	$(ENGINES) --if-possible prism flink
+	$(ENGINES) --if-possible prism flink minio
 	cargo test --locked --workspace --exclude wellhead-python
 	$(BIN)/pytest
 

@@ -1,6 +1,6 @@
-"""Installs Prism or Beam's Flink job server into a cache, and prints its path.
+"""Installs Prism, Beam's Flink job server or MinIO into a cache, and prints its path.
 
-WELLHEAD_PRISM and WELLHEAD_FLINK_JAR name copies to use instead. The cache is
+WELLHEAD_PRISM, WELLHEAD_FLINK_JAR and WELLHEAD_MINIO name copies to use instead. The cache is
 $XDG_CACHE_HOME/wellhead, by default ~/.cache/wellhead.
 """
 
@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 PRISM = "2.78.0"
+MINIO = "2025.01.20.14.49.07"
 FLINK = "2.1"
 BEAM_FLINK_RUNNER = "2.77.0"
 
@@ -85,6 +86,19 @@ def _install_flink(folder: Path) -> None:
         )
 
 
+def _install_minio(folder: Path) -> None:
+    _need("MinIO", "micromamba")
+    print(f"Fetching MinIO {MINIO} from conda-forge", file=sys.stderr)
+    command = ["micromamba", "create", "-qy", "-p", folder / "env", "-c", "conda-forge"]
+    subprocess.run([*command, f"minio-server={MINIO}"], stdout=sys.stderr, check=True)
+
+
+def minio() -> Path:
+    if given := os.environ.get("WELLHEAD_MINIO"):
+        return Path(given).absolute()
+    return _cached(f"minio-{MINIO}", _install_minio) / "env" / "bin" / "minio"
+
+
 def prism() -> Path:
     if given := os.environ.get("WELLHEAD_PRISM"):
         return Path(given).absolute()
@@ -98,14 +112,16 @@ def flink() -> Path:
     return _cached(f"flink-{FLINK}-beam-{BEAM_FLINK_RUNNER}", _install_flink) / "job-server.jar"
 
 
-ENGINES = {"prism": prism, "flink": flink}
+ENGINES = {"prism": prism, "flink": flink, "minio": minio}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("engines", nargs="+", choices=ENGINES)
     parser.add_argument(
-        "--if-possible", action="store_true", help="only warn when Go, Java or Maven is missing"
+        "--if-possible",
+        action="store_true",
+        help="only warn when a tool to install with is missing",
     )
     arguments = parser.parse_args()
     for engine in arguments.engines:

@@ -1,8 +1,10 @@
+import os
 import shutil
 
 import pytest
 
 import wellhead
+from support import s3
 from support.clusters import Flink, Prism, installed, leave_out
 from support.journal import Journal
 from support.pipelines import pipeline
@@ -51,6 +53,27 @@ def prism(tmp_path_factory):
 def flink(tmp_path_factory):
     with Flink.started(installed("flink"), tmp_path_factory.mktemp("flink")) as started:
         yield started
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    with s3.minio(installed("minio"), tmp_path_factory.mktemp("minio")) as port:
+        yield port
+
+
+@pytest.fixture
+def bucket(minio):
+    return s3.new_bucket(minio)
+
+
+@pytest.fixture(autouse=True)
+def _no_cloud(monkeypatch):
+    """No test may find this machine's own credentials, or ask a cloud for any."""
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
 
 
 @pytest.fixture

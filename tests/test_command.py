@@ -7,7 +7,6 @@ import pty
 import random
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -15,10 +14,10 @@ import apache_beam as beam
 import pytest
 
 import wellhead
+from support.command import COMMAND, following, run
 from support.pipelines import elements
 from support.servers import wait_for
 
-COMMAND = Path(sys.executable).with_name("wellhead")
 ODD_NAMES = [b"-rf", b"a b", b"$(touch hacked)", b"caf\xe9", b"new\nline", "é'\"[1]".encode()]
 
 
@@ -27,26 +26,14 @@ def _in_a_scratch_folder(tmp_path, folder, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run(*arguments, code=0, **options):
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    done = subprocess.run([COMMAND, *arguments], **options)
-    assert done.returncode == code, done.stderr
-    return done
-
-
 def once(*arguments, **options):
     return run("watch", "in/*", "--state=db", "--once", *arguments, **options)
 
 
 @contextlib.contextmanager
 def watching(*arguments, **options):
-    command = [COMMAND, "watch", "in/*", "--state=db", "--interval=20ms", *arguments]
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-    with subprocess.Popen(command, **options) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+    with following("watch", "in/*", "--state=db", "--interval=20ms", *arguments, **options) as job:
+        yield job.process
 
 
 def make(*names):
@@ -173,6 +160,44 @@ def test_updates_and_retention_decide_what_is_new_again():
     assert polls() == [b"", b"in/a\n"]
 
 
+def test_a_failing_file_does_not_keep_others_from_being_forgotten():
+    def load():
+        script = 'test "$0" != in/bad && rm "$0" && echo "$0"'
+        return once("--retention=listed", "--exec", "sh", "-c", script, code=1).stdout
+
+    make("bad", "report")
+    assert (load(), load()) == (b"in/report\n", b"")
+    make("report")
+    assert load() == b"in/report\n"
+
+
+def test_a_folder_may_appear_later_and_have_brackets_in_its_name():
+    assert run("watch", "d[1]", "--state=db", "--once").stdout == b""
+    make("a")
+    os.rename("in", "d[1]")
+    assert run("watch", "d[1]", "--state=db", "--once").stdout == b"d[1]/a\n"
+
+
+def test_files_are_selected_and_settle():
+    os.makedirs("in/sub")
+    make("a.csv", "sub/b.csv", "sub/.c.csv", "sub/d.csv", "sub/e.txt", "sub/_SUCCESS")
+    options = "-r", "--include=*.csv", "--exclude=d*", "--skip-temporary"
+    assert once(*options, "--settle=1h").stdout == b""
+    assert once(*options, "--marker=_SUCCESS").stdout == b"in/sub/b.csv\n"
+    assert once(*options, "--settle=1ms").stdout == b"in/a.csv\n"
+
+
+def test_an_unreadable_folder_is_warned_of_and_stops_nothing():
+    os.mkdir("in/locked", 0)
+    make("a")
+    # Root may read anything, unless it gives that up.
+    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
+    done = subprocess.run([*powerless, COMMAND, "watch", "in/**", "--polls=2"], capture_output=True)
+    os.chmod("in/locked", 0o700)
+    assert (done.returncode, done.stdout) == (0, b"in/a\n")
+    assert done.stderr.count(b'Cannot read "in/locked/"') == 1
+
+
 def test_a_state_file_in_the_watched_folder_is_left_out():
     make("db-notes")
     assert run("watch", "in", "--state=in/db", "--updates", "--once").stdout == b"in/db-notes\n"
@@ -235,6 +260,9 @@ def test_a_pipeline_carries_on_from_the_command():
         ("watch in --exec cp --target={}.bak", 2, "an argument of its own"),
         ("watch in --exec no-such-program", 1, "cannot run"),
         ("watch in --state=in", 1, "is not a file"),
+        ("watch s3://*/a", 2, "no wildcard"),
+        ("watch in --marker=a/b", 2, "the name of a file"),
+        ("tail in --encoding=klingon", 2, "klingon"),
         ("watch other/* --state=db", 1, "belongs to"),
         ("state list missing", 1, "no state file"),
         ("state list in/a", 1, "is damaged"),
@@ -248,6 +276,6 @@ def test_a_mistake_gets_a_message_and_an_exit_code(line, code, message):
     assert (message in done.stderr.decode(), done.stdout) == (True, b"")
 
 
-@pytest.mark.parametrize("command", ["", "watch", "state"])
+@pytest.mark.parametrize("command", ["", "watch", "tail", "state"])
 def test_help_has_examples(command):
     assert b"Examples:" in run(*command.split(), "--help").stdout

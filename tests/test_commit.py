@@ -1,6 +1,7 @@
 """When progress is committed behind a shuffle, and the shapes that are refused."""
 
 import math
+import re
 import time
 
 import apache_beam as beam
@@ -14,7 +15,16 @@ from support.clusters import make_pipeline
 from support.logs import Logs
 from support.sources import Idle, IdSource, Record, Source, Watermark, records
 from support.streams import Stream, StreamSource
-from wellhead import Commit, MatchContinuously, ReadFromUnboundedSource, State, _beam, _sessions
+from wellhead import (
+    Commit,
+    MatchContinuously,
+    PollResult,
+    ReadFromUnboundedSource,
+    State,
+    Watch,
+    _beam,
+    _sessions,
+)
 
 local = pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
 
@@ -75,7 +85,7 @@ class Unconnected(beam.DoFn):
 
 @pytest.mark.parametrize("sink", [beam.ParDo(Unconnected()), beam.Map(lambda _: 1 / 0)])
 def test_a_failed_sink_commits_nothing_even_if_the_last_step_still_runs(
-    sink, prism, state, journal, monkeypatch
+    sink, prism, state, journal, monkeypatch, warnings
 ):
     # Prism may start that step in the moment before it ends the job. Here it surely runs.
     monkeypatch.setattr(_beam, "follow_worker", without_shutdown(_beam.follow_worker))
@@ -83,8 +93,9 @@ def test_a_failed_sink_commits_nothing_even_if_the_last_step_still_runs(
     def read(p):
         return p | ReadFromUnboundedSource(Source([records("a")], journal), 0, state=state)
 
-    with pytest.raises(RuntimeError, match=r"on purpose|division"):
+    with pytest.raises(RuntimeError, match=r"on purpose|division|nothing in progress"):
         prism.run(lambda p: read(p) | beam.Reshuffle() | sink | Commit(state))
+    assert re.search("A bundle failed.*(on purpose|division)", str(warnings()))
     *_, running = _sessions._running.values()
     assert running.session.finish() == []
     prism.run(lambda p: read(p) | journal.sink())
@@ -165,6 +176,31 @@ def test_a_late_record_is_acknowledged_only_after_its_shuffle(prism, state, jour
         job.wait_for(lambda: any(n > 4 for _, n in journal.values("ack")), "its mark")
     entries = journal.entries("out", "ack")
     assert next(kind for kind, _, v in entries if kind == "out" or v[1] > 4) == "out"
+
+
+@local
+def test_a_window_stays_open_for_the_next_run_from_cron(run, state, journal):
+    def build(p):
+        outputs = [window.TimestampedValue(t, t) for t in journal.values("time")]
+        watch = Watch(lambda _: PollResult.complete(outputs), 1, state=state)
+        times = p | beam.Create(["x"]) | watch | beam.Values()
+        written = grouped(times, window.FixedWindows(3600)) | journal.sink()
+        written | beam.Map(str).with_outputs("other", main="main") | Commit(state)
+
+    for seconds in (100, 200, 300):
+        journal.write("time", seconds)
+        run(build)
+    assert journal.values("out") == [100, 200, 300]
+
+
+def test_elements_at_the_end_of_time_fail_an_endless_job(prism, state, folder):
+    def build(p):
+        batches = p | MatchContinuously(folder / "*", state=state) | beam.BatchElements()
+        batches | "Spread" >> beam.Reshuffle() | Commit(state)
+
+    (folder / "a").touch()
+    with pytest.raises(RuntimeError, match="Spread stamped at the end of time"):
+        prism.run(build)
 
 
 def test_write_to_files_is_committed_while_the_job_runs(prism, state, journal, tmp_path):

@@ -1,5 +1,6 @@
 """The options of the read and of Watch, on FnApiRunner, Prism and Flink."""
 
+import gzip
 import math
 import os
 
@@ -16,6 +17,7 @@ from wellhead import (
     PollResult,
     ReadAllFromUnboundedSources,
     ReadFromUnboundedSource,
+    TailFiles,
     Watch,
     after_iterations,
 )
@@ -140,3 +142,27 @@ def test_side_inputs_reach_each_poll_in_the_window_of_its_input(run, journal):
         for name, token, start in [("x", "early", 0), ("y", "late", 10)]
         for n in range(3)
     ]
+
+
+@everywhere
+def test_the_file_sources(run, journal, folder, bucket):
+    (folder / "app.log").write_text("a\na\n")
+    (folder / "app.log.1.gz").write_bytes(gzip.compress(b"old\n"))
+    bucket.put("done/1", "done/_SUCCESS", "busy/2")
+
+    def build(p):
+        lines = p | TailFiles(folder / "*", 0.1, max_read_time=3, max_records_per_bundle=1)
+        lines | beam.Reshuffle() | beam.Map(lambda line: line.text) | journal.sink("lines")
+        twice = after_iterations(2)
+        sources = {"local": (folder / "*.log", 0.001), "s3": (f"s3://{bucket.name}/**", "_SUCCESS")}
+        for kind, (pattern, settle) in sources.items():
+            files = p | kind >> MatchContinuously(pattern, 0.1, termination=twice, settle=settle)
+            (
+                files
+                | f"Name {kind}" >> beam.Map(lambda f: os.path.basename(f.path))
+                | journal.sink(kind)
+            )
+
+    run(build, **bucket.options())
+    assert sorted(journal.values("lines")) == ["a", "a", "old"]
+    assert (journal.values("local"), journal.values("s3")) == (["app.log"], ["1"])

@@ -93,11 +93,11 @@ def runs(journal, *kinds):
     return found
 
 
-def stored_keys(state):
+def stored_keys(state, table="seen"):
     if not os.path.exists(state.path):
         return 0
     with contextlib.closing(sqlite3.connect(state.path)) as database:
-        return database.execute("SELECT count(*) FROM seen").fetchone()[0]
+        return database.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
 
 
 @local
@@ -184,6 +184,29 @@ def test_windows_over_files_lose_nothing(flags, state, journal, folder, report):
 
 
 @on_prism
+def test_windows_over_a_rotating_log_are_whole(flags, state, journal, folder, report):
+    start = int(time.time()) - 1
+
+    def write(n):
+        if n % 50 == 49:
+            (folder / "app.log").rename(folder / f"app.log.{n}")
+        with open(folder / "app.log", "a") as log:
+            log.write(f"{start + n // 20} {n}\n")
+
+    job = [*flags, "--streaming"], jobs.windowed, jobs.tailed, state, journal, folder
+    # A first run leaves out what was rotated before it.
+    with jobs.process(*job) as running:
+        jobs.wait_while_running(running, lambda: stored_keys(state, "parts"), "the first commit")
+    with arriving(write) as made:
+        list(kill_again_and_again(journal, 1.2, *job))
+        wanted = set(made)
+        run_until(journal, lambda: wanted <= set(in_windows(journal)), *job)
+    for second, records in journal.values("out"):
+        assert records == list(range(20 * (second - start), 20 * (second - start + 1)))
+    report(len(set(in_windows(journal))), len(in_windows(journal)) - len(set(in_windows(journal))))
+
+
+@on_prism
 def test_windows_over_redis_lose_nothing(flags, state, journal, redis_url, report):
     source = redis_streams.RedisStream(redis_url, "events")
     job = [*flags, "--streaming"], jobs.windowed, jobs.redis_entries, state, journal, source
@@ -191,7 +214,9 @@ def test_windows_over_redis_lose_nothing(flags, state, journal, redis_url, repor
         redis.Redis.from_url(redis_url) as client,
         arriving(lambda n: client.xadd("events", {"n": n})) as made,
     ):
-        list(kill_again_and_again(journal, 1.2, *job))
+        # The source's watermark trails by a second, so a run needs two before it can commit.
+        list(kill_again_and_again(journal, 4, *job))
+        assert client.xpending("events", "wellhead")["pending"] < len(set(in_windows(journal)))
         wanted, last = set(made), client.xrevrange("events", count=1)[0][0]
 
         def all_are_written_and_acknowledged():

@@ -30,6 +30,9 @@ class MountedFileSystem(LocalFileSystem):
             file.path = "mounted://" + file.path
         return results
 
+    def exists(self, path):
+        return super().exists(path.removeprefix("mounted://"))
+
 
 @pytest.fixture(params=["", "mounted://"], ids=["local", "through Beam"])
 def pattern(request, folder):
@@ -53,6 +56,15 @@ def match(pattern, polls=1, then=None, **arguments):
 
     transform = MatchContinuously(pattern, 0.01, termination=after_iterations(polls), **arguments)
     return lambda p: p | transform | beam.Map(name)
+
+
+def test_files_settle_by_time_or_by_a_marker(folder, pattern):
+    put(folder / "a")
+    assert elements(match(pattern, 3, settle=3600)) == []
+    assert elements(match(pattern, 3, settle=0.001)) == ["a"]
+    assert elements(match(pattern, settle="done")) == []
+    put(folder / "done")
+    assert elements(match(pattern, settle="done")) == ["a"]
 
 
 def test_each_file_comes_once_as_beams_metadata(folder, pattern):

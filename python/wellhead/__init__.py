@@ -10,6 +10,7 @@ from wellhead._poll import PollFn, PollResult
 from wellhead._read import ReadAllFromUnboundedSources, ReadFromUnboundedSource
 from wellhead._source import CheckpointMark, UnboundedReader, UnboundedSource
 from wellhead._state import State
+from wellhead._tail import Line, TailFiles
 from wellhead._termination import (
     TerminationCondition,
     after_iterations,
@@ -25,6 +26,7 @@ from wellhead._watermark_policy import WatermarkPolicy
 __all__ = [
     "CheckpointMark",
     "Commit",
+    "Line",
     "MatchAllContinuously",
     "MatchContinuously",
     "PollFn",
@@ -32,6 +34,7 @@ __all__ = [
     "ReadAllFromUnboundedSources",
     "ReadFromUnboundedSource",
     "State",
+    "TailFiles",
     "TerminationCondition",
     "UnboundedReader",
     "UnboundedSource",
@@ -48,5 +51,5 @@ __all__ = [
 
 # Savepoints hold pickled sources, which name these base classes. The public path is the one that
 # lasts.
-for _base in (CheckpointMark, UnboundedReader, UnboundedSource):
+for _base in (CheckpointMark, Line, UnboundedReader, UnboundedSource):
     _base.__module__ = __name__

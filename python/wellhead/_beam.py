@@ -9,7 +9,7 @@ from typing import Any
 from apache_beam import Pipeline
 from apache_beam.internal import pickler
 from apache_beam.io import watch
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import PipelineOptions, S3Options
 from apache_beam.runners.runner import PipelineRunner
 from apache_beam.runners.worker import sdk_worker, statesampler
 from apache_beam.typehints import typecheck
@@ -33,6 +33,25 @@ def unwrapped(dofn: object) -> object:
     while isinstance(dofn, typecheck.AbstractDoFnWrapper):
         dofn = dofn.dofn
     return dofn
+
+
+def s3_client_arguments(options: PipelineOptions) -> dict[str, Any]:
+    """What Beam's own S3 file system passes to boto3."""
+    try:
+        from apache_beam.io.aws.clients.client_options import get_client_kwargs
+    except ImportError:
+        # Older releases have only the `--s3_*` options.
+        s3 = options.view_as(S3Options)
+        keys = ("access_key_id", "secret_access_key", "session_token")
+        return {
+            **{f"aws_{name}": getattr(s3, f"s3_{name}") for name in keys},
+            **{
+                name: getattr(s3, f"s3_{name}")
+                for name in ("endpoint_url", "region_name", "verify")
+            },
+            "use_ssl": not s3.s3_disable_ssl,
+        }
+    return get_client_kwargs(options, S3Options)
 
 
 def bundle_id() -> str:

@@ -1,22 +1,25 @@
 """The transform that marks the end of the work on a source's records."""
 
 import functools
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import PCollection, PDone
+from apache_beam.pvalue import DoOutputsTuple, PCollection, PDone
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import TimerSpec, on_timer
 from apache_beam.transforms.window import GlobalWindow, GlobalWindows
 from apache_beam.utils.timestamp import Timestamp
 
 from wellhead import _native, _sessions
-from wellhead._graph import Bookkeeping, Graph, Step, dofn_of, leading_to
+from wellhead._graph import Bookkeeping, Graph, Step, dofn_of, label_of, leading_to
 from wellhead._keeper import NO_ENTRY, TICKS, finish_after, keeper_of, steps_with_state
+from wellhead._log import warn_throttled
 from wellhead._shape import WorkEnds, is_grouping, shuffles
 from wellhead._state import State, check_state
 
+_END_OF_TIME = GlobalWindow().max_timestamp().micros
 _TICK = beam.typehints.Tuple[int, int]
 
 
@@ -28,9 +31,10 @@ class _Drop(WorkEnds):
 class _Tap(Bookkeeping):
     """Tells the session how long the elements that go into one shuffle can hold the watermark."""
 
-    def __init__(self, token: int, level: int, lateness: int | None) -> None:
+    def __init__(self, token: int, step: str, level: int, lateness: int | None) -> None:
         """`lateness` is that of a grouping's windows, or `None` before any other shuffle."""
         super().__init__(token)
+        self._step = step
         self._level = level
         self._lateness = lateness
 
@@ -54,6 +58,21 @@ class _Tap(Bookkeeping):
         latest = max([*self._times, *ends], default=None)
         if latest is not None and (running := _sessions.running(self.token)):
             running.session.saw(self._level, latest)
+            self._check(latest, running.safety.endless)
+
+    def _check(self, latest: int, endless: bool) -> None:
+        if latest >= _END_OF_TIME and endless:
+            raise ValueError(
+                f"Commit would wait for ever: elements go into {self._step} stamped at the end of "
+                "time, as BatchElements stamps them in the global window. Batch after the shuffle, "
+                "or within windows, or use batches=True on the read."
+            )
+        if endless and latest > (time.time() + 86_400) * 1_000_000:
+            message = (
+                f"An element or a window of {self._step} ends at {Timestamp(micros=latest)}. "
+                "Nothing more is committed until the watermark has passed that."
+            )
+            warn_throttled(("far", self.token), message)
 
 
 class _Gate(Bookkeeping):
@@ -70,16 +89,16 @@ class _Gate(Bookkeeping):
 
     @on_timer(PASSED)
     def passed(
-        self, time: Any = beam.DoFn.TimestampParam, timer: Any = beam.DoFn.TimerParam(PASSED)
+        self, fired_at: Any = beam.DoFn.TimestampParam, timer: Any = beam.DoFn.TimerParam(PASSED)
     ) -> None:
         if running := _sessions.running(self.token):
-            _sessions.commit(functools.partial(running.session.passed, time.micros))
+            _sessions.commit(functools.partial(running.session.passed, fired_at.micros))
             self._wait(running.session, timer)
 
     def _wait(self, session: _native.Session, timer: Any) -> None:
         awaited = session.awaited()
         # Anything later is left to the end of the job.
-        if awaited is not None and awaited < GlobalWindow().max_timestamp().micros:
+        if awaited is not None and awaited < _END_OF_TIME:
             timer.set(Timestamp(micros=awaited))
 
 
@@ -99,6 +118,11 @@ class Commit(beam.PTransform[Any, Any]):
     def default_label(self) -> str:
         return f"Commit({self._state.name})".replace("/", "_")
 
+    def __ror__(self, left: Any, label: str | None = None) -> Any:
+        # Beam finds no pipeline in the result of `with_outputs`.
+        results = tuple(left) if isinstance(left, DoOutputsTuple) else left
+        return super().__ror__(results, label)  # type: ignore[no-untyped-call]
+
     def expand(self, input_or_inputs: Any) -> PDone:
         results = _results_in(input_or_inputs)
         pipeline = results[0].pipeline
@@ -114,7 +138,12 @@ class Commit(beam.PTransform[Any, Any]):
         for edge, level in shuffles(graph.edges_after(source)):
             if edge.consumer in waited_for:
                 lateness = edge.pcollection.windowing.allowed_lateness.micros
-                tap = _Tap(token, level, lateness if is_grouping(edge.consumer) else None)
+                tap = _Tap(
+                    token,
+                    label_of(edge.consumer),
+                    level,
+                    lateness if is_grouping(edge.consumer) else None,
+                )
                 watched.append((edge.pcollection, tap))
         # These have no elements. They are here for their watermarks.
         streams = [p | f"Follow{n}" >> beam.ParDo(fn) for n, (p, fn) in enumerate(watched)]

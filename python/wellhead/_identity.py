@@ -75,8 +75,8 @@ def _settings(owner: object) -> dict[str, str]:
 def _chosen_id(owner: object) -> str | None:
     method = getattr(owner, "state_id", None)
     chosen = method() if callable(method) else None
-    if chosen is not None and not (isinstance(chosen, str) and chosen and chosen.isprintable()):
-        raise TypeError(f"{result_of(owner, 'state_id')} must be printable text, not {chosen!r}")
+    if chosen is not None and not (isinstance(chosen, str) and chosen):
+        raise TypeError(f"{result_of(owner, 'state_id')} must be a str, and not empty: {chosen!r}")
     return chosen
 
 

@@ -2,13 +2,14 @@
 
 import functools
 import os
-from typing import Any, TypeAlias
+import re
+from dataclasses import dataclass
+from typing import Any
 
 import apache_beam as beam
 from apache_beam import coders
 from apache_beam.io.fileio import EmptyMatchTreatment
-from apache_beam.io.filesystem import BeamIOError, FileMetadata
-from apache_beam.io.filesystems import FileSystems
+from apache_beam.io.filesystem import FileMetadata
 from apache_beam.pvalue import PBegin, PCollection
 from apache_beam.transforms.window import FixedWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Duration, Timestamp
@@ -17,7 +18,9 @@ from wellhead import _arguments, _native
 from wellhead._hints import coder_for
 from wellhead._keeper import Keeper
 from wellhead._log import LOGGER
+from wellhead._selection import Pattern, Rules, Selection, encoded, selection_of
 from wellhead._state import State, check_state
+from wellhead._storage import Storage
 from wellhead._termination import AnyCondition, after_iterations, either_of, never, plan_of
 from wellhead._time import (
     MAX_MICROS,
@@ -37,8 +40,6 @@ from wellhead._watch_settings import (
     retention_of,
 )
 
-Pattern: TypeAlias = str | os.PathLike[str]
-
 _EMPTY_MATCH = (
     EmptyMatchTreatment.ALLOW,
     EmptyMatchTreatment.ALLOW_IF_WILDCARD,
@@ -46,53 +47,41 @@ _EMPTY_MATCH = (
 )
 
 
-def _encoded(pattern: object) -> bytes:
-    """Bytes carry a path that is not UTF-8, which Beam's coder for `str` would refuse."""
-    if not isinstance(pattern, str | os.PathLike):
-        raise TypeError(f"file_pattern must be a str or a path, not {pattern!r}")
-    encoded = os.fsencode(pattern)
-    _native.check_pattern(encoded)
-    return encoded
+@dataclass(frozen=True, kw_only=True)
+class MatchSettings:
+    """Times are microseconds."""
+
+    updates: bool
+    cursor: bool
+    empty: str
+    selection: Selection
+    settle: int | None
+    marker: bytes | None
 
 
-def _match_remote(pattern: str) -> list[FileMetadata]:
-    try:
-        return list(FileSystems.match([pattern])[0].metadata_list)
-    except BeamIOError as error:
-        # Beam wraps every cause, once or twice, which would hide the ones worth a retry.
-        cause: object = error
-        while isinstance(cause, BeamIOError) and cause.exception_details:
-            cause = next(iter(cause.exception_details.values()))
-        if isinstance(cause, ConnectionError | TimeoutError):
-            raise cause from None
-        raise
+def _file_poll(storage: Storage, settings: MatchSettings) -> _native.FilePoll:
+    return _native.FilePoll(storage, settings)
 
 
-def _list_remote(needs_time: bool, encoded: bytes) -> list[tuple[bytes, int, FileMetadata]] | None:
-    pattern = os.fsdecode(encoded)
-    if FileSystems.get_scheme(pattern) is None:
+def _marker(settle: object, cursor: bool) -> bytes | None:
+    if not isinstance(settle, str):
         return None
-    listing = []
-    for file in _match_remote(pattern):
-        modified = file.last_updated_in_seconds or 0
-        if needs_time and not modified:
-            raise BeamIOError(
-                f"match_updated_files needs modification times, but {file.path} has none"
-            )
-        listing.append((os.fsencode(file.path), round(modified * 1_000_000), file))
-    return listing
-
-
-def _file_poll(updates: bool, cursor: bool, empty: str) -> _native.FilePoll:
-    return _native.FilePoll(functools.partial(_list_remote, updates), updates, cursor, empty)
+    if not settle or {*"/\0*?"} & {*settle} or re.fullmatch(r"[\d.]+ ?[a-z]{0,3}", settle):
+        raise ValueError(f"settle must be a duration, or the name of a marker file, not {settle!r}")
+    if cursor:
+        raise ValueError(
+            "The timestamp cursor would skip the files of a folder that gets its marker late. Use "
+            "another retention, or a duration for settle."
+        )
+    return os.fsencode(settle)
 
 
 class _PatternCoder(coders.Coder):
     def encode(self, value: Pattern | bytes) -> bytes:
-        return value if isinstance(value, bytes) else _encoded(value)
+        return value if isinstance(value, bytes) else encoded(value)
 
-    def decode(self, encoded: bytes) -> str:
-        return os.fsdecode(encoded)
+    def decode(self, pattern: bytes) -> str:
+        return os.fsdecode(pattern)
 
 
 class MatchAllContinuously(beam.PTransform[Any, Any]):
@@ -114,6 +103,11 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: bool = False,
         *,
         termination: AnyCondition | None = None,
+        settle: DurationLike | str | None = None,
+        include: Rules = (),
+        exclude: Rules = (),
+        recursive: bool = False,
+        skip_temporary: bool = False,
         allowed_lateness: DurationLike = 0,
         retention: Retention | None = None,
         max_outputs_per_round: int | None = None,
@@ -157,12 +151,14 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
             retention=kept if dedup else None,
             **limits(kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
         )
-        self._by_time = dedup and (updates or cursor)
-        self._polling = Polling(
-            make_poll=functools.partial(_file_poll, self._by_time, cursor, empty),
-            input_coder=_PatternCoder(),
-            output_coder=coder_for(FileMetadata),
-            paired=False,
+        marker = _marker(settle, cursor)
+        self._match = MatchSettings(
+            updates=dedup and (updates or cursor),
+            cursor=cursor,
+            empty=empty,
+            selection=selection_of(include, exclude, recursive, skip_temporary, self._state),
+            settle=None if settle is None or marker else duration_micros(settle, "settle"),
+            marker=marker,
         )
 
     def expand(self, input_or_inputs: Any) -> PCollection[FileMetadata]:
@@ -173,8 +169,19 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
     def _watch(self, patterns: PCollection[Any], only: bytes | None) -> PCollection[FileMetadata]:
         if not self._polls_at_all:
             patterns |= "DropAll" >> beam.Filter(lambda _: False)
-        keeper = Keeper(self._state, _native.files_id(only, self._by_time)) if self._state else None
-        files = watch(patterns, self._polling, self._settings, FileMetadata, keeper)
+        keeper = (
+            Keeper(self._state, _native.files_id(only, self._match.updates))
+            if self._state
+            else None
+        )
+        storage = Storage(patterns.pipeline.options, needs_time=self._match.updates)
+        polling = Polling(
+            make_poll=functools.partial(_file_poll, storage, self._match),
+            input_coder=_PatternCoder(),
+            output_coder=coder_for(FileMetadata),
+            paired=False,
+        )
+        files = watch(patterns, polling, self._settings, FileMetadata, keeper)
         if self._windowed:
             size: Any = Duration(micros=self._settings.interval)
             files |= beam.WindowInto(FixedWindows(size))
@@ -199,6 +206,12 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: remember only the newest files, and skip any that is older. A file's event
             time is then its modification time. It turns `match_updated_files` on.
         termination: a further condition on which to stop.
+        settle: emit a file only once it has been still for this long, or, given a name such as
+            `"_SUCCESS"`, once its folder has that file.
+        include: patterns of which a file has to match one. Without a slash they match its name.
+        exclude: patterns that leave out files and whole folders.
+        recursive: match the last part of the pattern in subfolders too.
+        skip_temporary: leave out hidden and temporary names, such as `.a`, `_a` and `a.tmp`.
         allowed_lateness: how much older than the newest a file may be under `timestamp_cursor`.
         retention: which keys are remembered: `"all"`, `"recent"` (the same as `timestamp_cursor`)
             or `"listed"` (those of the latest poll).
@@ -222,6 +235,11 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         timestamp_cursor: bool = False,
         *,
         termination: AnyCondition | None = None,
+        settle: DurationLike | str | None = None,
+        include: Rules = (),
+        exclude: Rules = (),
+        recursive: bool = False,
+        skip_temporary: bool = False,
         allowed_lateness: DurationLike = 0,
         retention: Retention | None = None,
         max_outputs_per_round: int | None = None,
@@ -230,7 +248,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         state: State | None = None,
     ) -> None:
         super().__init__()
-        self._pattern = _encoded(file_pattern)
+        self._pattern = encoded(file_pattern)
         self._match = MatchAllContinuously(
             interval,
             has_deduplication,
@@ -241,6 +259,11 @@ class MatchContinuously(beam.PTransform[Any, Any]):
             empty_match_treatment,
             timestamp_cursor,
             termination=termination,
+            settle=settle,
+            include=include,
+            exclude=exclude,
+            recursive=recursive,
+            skip_temporary=skip_temporary,
             allowed_lateness=allowed_lateness,
             retention=retention,
             max_outputs_per_round=max_outputs_per_round,

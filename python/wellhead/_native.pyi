@@ -4,15 +4,17 @@ from collections.abc import Callable
 from typing import Any, Self, TypeAlias, final
 
 from apache_beam.coders import Coder
-from apache_beam.io.filesystem import FileMetadata
 
 from wellhead._chunks import Chunk
 from wellhead._keys import KeyEncoder
+from wellhead._match import MatchSettings
 from wellhead._poll import PollAdapter
 from wellhead._read_dofn import ReadSettings
 from wellhead._shape import Safety
 from wellhead._source_adapter import SourceAdapter
 from wellhead._splittable import Element
+from wellhead._storage import Storage
+from wellhead._tail import Line, TailSettings
 from wellhead._termination import Plan
 from wellhead._watch_settings import WatchSettings
 
@@ -52,7 +54,7 @@ def check_source(
     seeds: list[int],
 ) -> None: ...
 def check_poll_fn(
-    make: Callable[[], tuple[PythonPoll, dict[str, Any]]],
+    make: Callable[[], tuple[PythonPoll | FilePoll, dict[str, Any]]],
     input: object,
     watch: tuple[WatchSettings, Coder],
     name: Callable[[Any], str],
@@ -147,13 +149,23 @@ def check_pattern(pattern: bytes) -> None: ...
 
 @final
 class FilePoll:
-    def __new__(
-        cls,
-        list_remote: Callable[[bytes], list[tuple[bytes, int, FileMetadata]] | None],
-        updates: bool,
-        cursor: bool,
-        empty: str,
-    ) -> Self: ...
+    def __new__(cls, storage: Storage, settings: MatchSettings) -> Self: ...
+
+@final
+class Tail:
+    def __new__(cls, settings: TailSettings) -> Self: ...
+    def state_id(self) -> str | None: ...
+    def open(self, mark: bytes | None, line: type[Line]) -> TailReader: ...
+
+@final
+class TailReader:
+    def read(
+        self, records: int, micros: int
+    ) -> tuple[tuple[list[Line], list[int], bool, bool], list[tuple[int, Line] | None]]: ...
+    def watermark(self) -> int: ...
+    def backlog(self) -> int | None: ...
+    def mark(self) -> bytes | None: ...
+    def close(self) -> None: ...
 
 @final
 class WatchRestriction:
@@ -175,6 +187,8 @@ class Round:
     def emitted(self) -> int: ...
     @property
     def dropped(self) -> int: ...
+    @property
+    def skipped(self) -> int: ...
     @property
     def seen_keys(self) -> int | None: ...
     @property

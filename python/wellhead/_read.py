@@ -148,7 +148,9 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             raise TypeError("Apply ReadAllFromUnboundedSources to a PCollection of sources")
         return self._read(input_or_inputs, None)
 
-    def _read(self, sources: PCollection[Any], only: AnySource | None) -> PCollection[Any]:
+    def _read(
+        self, sources: PCollection[Any], only: AnySource | None, ends: bool = False
+    ) -> PCollection[Any]:
         pipeline = sources.pipeline
         name = "a source" if only is None else type(only).__qualname__
         pickled = None if only is None else _pickled([only])
@@ -157,7 +159,7 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             # The last acknowledgements need up to three checkpoints, and the rest is slack.
             pause = flink_number(pipeline.options, "min_pause_between_checkpoints")
             millis = 4 * (millis + pause) + 5000
-        settings = dataclasses.replace(self._settings, linger=millis * 1000)
+        settings = dataclasses.replace(self._settings, linger=millis * 1000, ends=ends)
         keeper = None
         if self._state is not None:
             keeper = Keeper(self._state, "sources" if only is None else id_of(only))

@@ -39,10 +39,12 @@ class ReadSettings:
     with_ids: bool
     # How long a split that has ended waits on Flink for its acknowledgements to become safe.
     linger: int = 0
+    # Whether the source is known to end by itself.
+    ends: bool = False
 
     @property
     def is_bounded(self) -> bool:
-        return self.max_num_records is not None or self.max_read_time is not None
+        return self.ends or self.max_num_records is not None or self.max_read_time is not None
 
 
 class ReadRestrictionCoder(coders.Coder):

@@ -1,11 +1,13 @@
 """The state files that this worker process holds, one session for each run of a transform."""
 
+import functools
+import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from wellhead import _beam, _native
-from wellhead._log import warn_throttled
+from wellhead._log import warn_once, warn_throttled
 from wellhead._shape import Safety
 from wellhead._state import State
 
@@ -35,8 +37,15 @@ def join(token: int, run: int, state: State, source: str, safety: Safety) -> _na
             found = Running(run, safety, _native.Session(state.path, state.name, source, safety))
             _running[token] = found
             # A job that fails or is cancelled may never reach its last step.
-            _beam.follow_worker(found.session.abandon, found.session.close)
+            _beam.follow_worker(functools.partial(_abandon, found), found.session.close)
         return found.session
+
+
+def _abandon(failed: Running) -> None:
+    failed.session.abandon()
+    # With the last step still waiting, Prism may report only that the job is stuck.
+    if (error := sys.exception()) is not None:
+        warn_once(("failed", failed.run), f"A bundle failed, and the job with it: {error!r}")
 
 
 def commit(store: Callable[[], list[Callable[[], None]]]) -> None:

@@ -33,6 +33,7 @@ class Safety:
     when: Literal["fused", "watermark", "end"]
     levels: int = 0
     closes_windows: bool = False
+    endless: bool = False
 
 
 def is_grouping(step: Step) -> bool:
@@ -144,4 +145,4 @@ def safety_of(graph: Graph, source: Step, token: int, live: bool, endless: bool)
             )
     windowed = any(is_grouping(edge.consumer) for edge, _ in unfused)
     levels = 1 + max(level for _, level in unfused)
-    return Safety("watermark", levels, closes_windows=windowed and not regroups(edges))
+    return Safety("watermark", levels, windowed and not regroups(edges), endless)

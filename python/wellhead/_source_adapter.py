@@ -11,7 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from wellhead import _arguments
 from wellhead._arguments import result_of
 from wellhead._log import warn_throttled
-from wellhead._source import CheckpointMark, UnboundedSource
+from wellhead._source import CheckpointMark, NativeReader, UnboundedSource
 from wellhead._time import timestamp_micros, watermark_micros
 
 AnySource: TypeAlias = UnboundedSource | beams.UnboundedSource
@@ -48,6 +48,7 @@ def requires_deduping(source: AnySource) -> bool:
 class ReaderAdapter:
     def __init__(self, reader: Any, coder: coders.Coder, id_prefix: bytes | None) -> None:
         self.reader = reader
+        self.is_native = isinstance(reader, NativeReader)
         self.in_batches = _reads_batches(reader)
         self.with_ids = id_prefix is not None
         self._id_prefix = id_prefix or b""

@@ -9,6 +9,8 @@ def report(polled: _native.Round, value: object, transform: int) -> None:
     _metrics.POLLS.inc(polled.called)
     _metrics.RECORDS.inc(polled.emitted)
     _metrics.DUPLICATES.inc(polled.dropped)
+    if polled.skipped:
+        _metrics.SKIPPED.inc(polled.skipped)
     if (seen_keys := polled.seen_keys) is not None:
         _metrics.SEEN_KEYS.update(seen_keys)
     _metrics.note_watermark(polled.resume)

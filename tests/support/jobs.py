@@ -70,6 +70,11 @@ def files(p, state, journal, folder):
     return found | beam.Map(lambda file: int(os.path.basename(file.path)))
 
 
+def tailed(p, state, journal, folder):
+    lines = wellhead.TailFiles(f"{folder}/app.log", 0.1, timestamp_format="%s", state=state)
+    return p | lines | beam.Map(lambda line: int(line.text.split()[1]))
+
+
 def redis_entries(p, state, journal, source):
     entries = p | wellhead.ReadFromUnboundedSource(source, 0.1, state=state)
     return entries | beam.Map(lambda fields: int(fields["n"]))

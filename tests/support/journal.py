@@ -13,8 +13,8 @@ class Journal:
     path: str
 
     def write(self, kind, value=None):
-        # One appending write, so lines never mix and a kill leaves none half-written.
-        line = json.dumps([kind, time.time(), value]) + "\n"
+        # One appending write, so lines never mix. A kill can cut it short, so each starts anew.
+        line = f"\n{json.dumps([kind, time.time(), value])};"
         descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
         try:
             os.write(descriptor, line.encode())
@@ -26,7 +26,9 @@ class Journal:
         if not os.path.exists(self.path):
             return []
         with open(self.path) as lines:
-            entries = [json.loads(line) for line in lines if line.endswith("\n")]
+            entries = [
+                json.loads(line[:-1]) for line in lines.read().split("\n") if line.endswith("];")
+            ]
         return [tuple(entry) for entry in entries if entry[0] in kinds]
 
     def has(self, kind, since):

@@ -31,7 +31,7 @@ def free_port():
 
 
 @contextlib.contextmanager
-def server(command, port, log):
+def server(command, port, log, **options):
     """Runs `command` for as long as the block does, from when it listens on `port`."""
 
     def listening():
@@ -40,7 +40,7 @@ def server(command, port, log):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     with open(log, "ab") as output:
-        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output)
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
     try:
         wait_for(listening, f"{command[0]} to listen")
         yield process

@@ -10,6 +10,7 @@ const EXAMPLES: &str = "\
 Examples:
   wellhead watch 'inbox/*.csv'
   wellhead watch 'inbox/*.csv' --state jobs.db --once --exec ./load.sh
+  wellhead tail '/var/log/app/*.log' --state jobs.db --name logs
   wellhead state list jobs.db";
 
 const WATCH_EXAMPLES: &str = "\
@@ -18,6 +19,8 @@ Examples:
     wellhead watch 'inbox/*.csv'
   From cron, load the files that no earlier run has loaded:
     wellhead watch 'inbox/*.csv' --state jobs.db --once --exec ./load.sh --from {}
+  Wait for uploads to finish, in a bucket:
+    wellhead watch 's3://bucket/in/*' --marker _SUCCESS
   Follow a whole tree until it has been quiet for five minutes:
     wellhead watch 'logs/**.gz' --interval 10s --idle 5m --json
 
@@ -25,13 +28,22 @@ Exit codes:
   0 it ended, or its output was closed   1 an error, or a file whose program failed
   2 wrong arguments                      130, 143 stopped by SIGINT, SIGTERM";
 
+const TAIL_EXAMPLES: &str = "\
+Examples:
+  Follow new lines until Ctrl-C:
+    wellhead tail '/var/log/app/*.log' --start end
+  From cron, pass on the lines that no earlier run has:
+    wellhead tail app.log --state jobs.db --once | ./ship.sh
+  Keep stack traces together:
+    wellhead tail app.log --multiline-start '\\d{4}-' --json";
+
 const STATE_EXAMPLES: &str = "\
 Examples:
   wellhead state list jobs.db
   wellhead state show jobs.db orders --json
   wellhead state reset jobs.db orders";
 
-/// Watches for files, and looks after state files.
+/// Watches for files, follows logs, and looks after state files.
 #[derive(Debug, Parser)]
 #[command(name = "wellhead", bin_name = "wellhead", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
@@ -44,25 +56,124 @@ pub(crate) enum Command {
     /// Print each new file that matches a pattern, or run a program on it
     #[command(after_help = WATCH_EXAMPLES)]
     Watch(Box<WatchArguments>),
+    /// Print each line of the files that match a pattern, through their rotations
+    #[command(after_help = TAIL_EXAMPLES)]
+    Tail(Box<TailArguments>),
     /// List, show or reset what a state file holds
     #[command(subcommand, after_help = STATE_EXAMPLES)]
     State(StateCommand),
 }
 
+/// Which files, and where to keep the progress.
 #[derive(Debug, Args)]
-pub(crate) struct WatchArguments {
+pub(crate) struct FileArguments {
     /// A folder, or a pattern in quotes: * within a name, ** across folders, ? and [a-c]
     #[arg(required = true, value_name = "PATTERN")]
     pub(crate) patterns: Vec<OsString>,
-    /// Remember the files in this state file, and skip those of earlier runs
+    /// Keep the progress in this state file, and carry on from earlier runs
     #[arg(long, value_name = "FILE")]
     pub(crate) state: Option<PathBuf>,
     /// The name to use in the state file
     #[arg(long, default_value = "default", requires = "state", value_parser = name)]
     pub(crate) name: String,
+    /// Take only files that match this, or another --include. Without a slash it matches a name
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) include: Vec<OsString>,
+    /// Leave out the files and folders that match this
+    #[arg(long, value_name = "PATTERN")]
+    pub(crate) exclude: Vec<OsString>,
+    /// Match the last part of the pattern in subfolders too
+    #[arg(short, long)]
+    pub(crate) recursive: bool,
+    /// Leave out hidden and temporary names, such as .a, _a and a.tmp
+    #[arg(long)]
+    pub(crate) skip_temporary: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct TailArguments {
+    #[command(flatten)]
+    pub(crate) files: FileArguments,
+    /// The pause after all files have been read: seconds, or such as 500ms
+    #[arg(long, default_value = "250ms", value_name = "TIME", value_parser = duration)]
+    pub(crate) interval: Duration,
+    /// With "end", a first run leaves out what the files already hold
+    #[arg(long, default_value = "beginning", value_parser = ["beginning", "end"])]
+    pub(crate) start: String,
+
+    /// The encoding of files without a byte-order mark
+    #[arg(long, default_value = "utf-8", help_heading = "Lines")]
+    pub(crate) encoding: String,
+    /// Pass the bytes on as they are
+    #[arg(long, conflicts_with_all = ["encoding", "errors", "json"], help_heading = "Lines")]
+    pub(crate) raw: bool,
+    /// Whether invalid bytes become U+FFFD, or are an error
+    #[arg(long, default_value = "replace", value_parser = ["replace", "strict"], help_heading = "Lines")]
+    pub(crate) errors: String,
+    /// Cut a longer record
+    #[arg(long, default_value_t = 10 << 20, value_name = "N", help_heading = "Lines")]
+    pub(crate) max_line_bytes: usize,
+    /// A regular expression for the start of a record. Other lines belong to the record before
+    #[arg(long, value_name = "REGEX", help_heading = "Lines")]
+    pub(crate) multiline_start: Option<String>,
+    /// How long a file has to be still before its last such record is printed
+    #[arg(long, default_value = "2s", value_name = "TIME", value_parser = duration, help_heading = "Lines")]
+    pub(crate) multiline_timeout: Duration,
+    /// Parse the time for --json: iso8601, or a strptime format for the start of the line
+    #[arg(long, value_name = "FORMAT", help_heading = "Lines")]
+    pub(crate) timestamp_format: Option<String>,
+    /// A regular expression whose first group is the text to parse instead
+    #[arg(
+        long,
+        value_name = "REGEX",
+        requires = "timestamp_format",
+        help_heading = "Lines"
+    )]
+    pub(crate) timestamp_pattern: Option<String>,
+    /// The zone of times that name none
+    #[arg(
+        long,
+        default_value = "UTC",
+        value_name = "ZONE",
+        requires = "timestamp_format",
+        help_heading = "Lines"
+    )]
+    pub(crate) timezone: String,
+
+    /// Stop when all files have been read
+    #[arg(long, help_heading = "Stopping")]
+    pub(crate) once: bool,
+    /// Stop after this many records
+    #[arg(long, value_name = "N", help_heading = "Stopping")]
+    pub(crate) records: Option<usize>,
+    /// Stop after this long
+    #[arg(long = "for", value_name = "TIME", value_parser = duration, help_heading = "Stopping")]
+    pub(crate) total: Option<Duration>,
+
+    /// End each record with NUL
+    #[arg(short = '0', long, conflicts_with = "json", help_heading = "Output")]
+    pub(crate) null: bool,
+    /// Print a line of JSON for each record, with its path, offset and time
+    #[arg(long, help_heading = "Output")]
+    pub(crate) json: bool,
+    /// Show no status line
+    #[arg(short, long, help_heading = "Output")]
+    pub(crate) quiet: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct WatchArguments {
+    #[command(flatten)]
+    pub(crate) files: FileArguments,
     /// The pause between polls: seconds, or such as 500ms, 2m or 1h
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = duration)]
     pub(crate) interval: Duration,
+    /// Wait until a file has been still for this long
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) settle: Option<Duration>,
+    /// Wait until a file's folder has a file of this name, such as _SUCCESS
+    #[arg(long, value_name = "NAME", conflicts_with = "settle")]
+    pub(crate) marker: Option<OsString>,
     /// Take a file as new again when its modification time changes
     #[arg(long)]
     pub(crate) updates: bool,

@@ -1,72 +1,65 @@
 //! The poll function of `wellhead watch`.
 
-use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
-use wellhead::files::{EmptyMatch, FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Visit};
+use wellhead::files::s3::{self, S3Files, S3Settings};
+use wellhead::files::{FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Settle, Visit};
 use wellhead::watch::{OutputCodec, PollFn, Promise, Round};
 use wellhead::{Error, ErrorKind, Result};
 
-/// Local files, less the state file and those beside it, which every commit changes.
-struct Others {
-    files: LocalFiles,
-    state: Option<PathBuf>,
-}
+use crate::Failure;
+use crate::arguments::WatchArguments;
+use crate::job::{Job, resolved, usage};
 
-impl Others {
-    fn is_state(&self, path: &Path) -> Option<bool> {
-        let state = self.state.as_deref()?;
-        let suffix = path
-            .file_name()?
-            .as_bytes()
-            .strip_prefix(state.file_name()?.as_bytes())?;
-        let ours = matches!(suffix, b"" | b"-journal")
-            || (suffix.starts_with(b"-") && suffix.ends_with(b".lock"));
-        let folder = |path| {
-            std::path::absolute(path)
-                .ok()?
-                .parent()?
-                .canonicalize()
-                .ok()
-        };
-        Some(ours && folder(path)? == folder(state)?)
-    }
-}
+struct Storage(Box<dyn Lister<File = FileMetadata> + Sync>);
 
-impl Lister for Others {
+impl Lister for Storage {
     type File = FileMetadata;
 
     fn list(&self, pattern: &[u8], visit: &mut Visit<'_, FileMetadata>) -> Result<()> {
-        self.files.list(pattern, &mut |path, describe| match self
-            .is_state(Path::new(OsStr::from_bytes(path)))
-        {
-            Some(true) => Ok(()),
-            _ => visit(path, describe),
-        })
+        self.0.list(pattern, visit)
+    }
+
+    fn exists(&self, path: &[u8]) -> Result<bool> {
+        self.0.exists(path)
     }
 }
 
 pub(crate) struct Files {
-    matcher: MatchFiles<Others>,
+    matcher: MatchFiles<Storage>,
     id: String,
 }
 
 impl Files {
-    pub(crate) fn new(pattern: &[u8], updates: bool, state: Option<PathBuf>) -> Self {
-        let novelty = if updates {
-            Novelty::Modification
+    pub(crate) fn new(job: &Job, arguments: &WatchArguments) -> Result<Self, Failure> {
+        let pattern = String::from_utf8_lossy(&job.pattern);
+        let storage = if pattern.starts_with(s3::SCHEME) {
+            s3::check_pattern(&job.pattern).map_err(usage)?;
+            Storage(Box::new(S3Files::new(S3Settings::default())))
+        } else if pattern.contains("://") {
+            return Err(Failure::Usage(format!(
+                "only local files and s3:// can be watched, not {pattern:?}"
+            )));
         } else {
-            Novelty::Path
+            Storage(Box::new(LocalFiles::default()))
         };
-        let files = LocalFiles::default();
-        let matcher = MatchFiles {
-            lister: Others { files, state },
-            novelty,
-            empty: EmptyMatch::Allow,
+        let mut matcher = MatchFiles::new(storage);
+        matcher.selection = job.selection.clone();
+        if arguments.updates {
+            matcher.novelty = Novelty::Modification;
+        }
+        matcher.settle = match (arguments.settle, &arguments.marker) {
+            (Some(wait), _) => Settle::After(wait),
+            (None, Some(name)) if name.is_empty() || name.as_bytes().contains(&b'/') => {
+                return Err(Failure::Usage(format!(
+                    "--marker takes the name of a file, not {name:?}"
+                )));
+            }
+            (None, Some(name)) => Settle::Marker(name.as_bytes().to_vec()),
+            (None, None) => Settle::AtOnce,
         };
-        let id = novelty.state_id(Some(pattern));
-        Self { matcher, id }
+        let id = matcher.novelty.state_id(Some(&job.pattern));
+        Ok(Self { matcher, id })
     }
 }
 
@@ -79,7 +72,8 @@ impl PollFn for Files {
     }
 
     fn poll(&self, pattern: &Vec<u8>, round: &mut Round<'_, FileMetadata>) -> Result<Promise> {
-        self.matcher.poll(pattern, round)
+        // A folder may appear while the command runs.
+        self.matcher.poll(&resolved(pattern), round)
     }
 }
 

@@ -4,7 +4,9 @@ mod arguments;
 mod ending;
 mod exec;
 mod files;
+mod job;
 mod state;
+mod tail;
 mod terminal;
 mod watch;
 
@@ -50,6 +52,7 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     terminal::install_logger();
     let outcome = match cli.command {
         Command::Watch(arguments) => watch::run(&arguments),
+        Command::Tail(arguments) => tail::run(&arguments),
         Command::State(command) => state::run(command).map(|()| 0),
     };
     terminal::clear_status();

@@ -2,20 +2,19 @@
 
 use std::io::{self, BufWriter, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 use std::time::Duration;
 
 use serde_json::json;
-use wellhead::driver::{Driver, Found, Stop};
-use wellhead::files::{FileMetadata, Glob};
+use wellhead::driver::{Found, Stop};
+use wellhead::files::FileMetadata;
 use wellhead::read::CheckpointMark;
-use wellhead::state::State;
 use wellhead::watch::{Dedup, Termination, TerminationCondition, WatchSpec};
 use wellhead::{Result, Timestamp};
 
 use crate::arguments::{Retention, WatchArguments};
 use crate::ending::Ending;
 use crate::files::{Files, NothingHeld};
+use crate::job::Job;
 use crate::{Failure, exec, terminal};
 
 /// Unlike `after_time_since_new_output`, it counts from the start when there has been no output.
@@ -33,25 +32,6 @@ impl TerminationCondition<Vec<u8>> for Idle {
     fn can_stop_polling(&self, now: Timestamp, state: &[u8]) -> Result<bool> {
         Ok(now.since(Timestamp::from_micros(i64::decode(state)?)) > self.0)
     }
-}
-
-fn pattern_of(arguments: &WatchArguments) -> Result<Vec<u8>, Failure> {
-    let [given] = arguments.patterns.as_slice() else {
-        let message = "give one pattern, in quotes, so that the shell does not expand it: \
-                       wellhead watch 'inbox/*'";
-        return Err(Failure::Usage(message.into()));
-    };
-    let mut pattern = given.as_bytes().to_vec();
-    if given.to_string_lossy().contains("://") {
-        return Err(Failure::Usage(format!(
-            "only local files can be watched, not {given:?}"
-        )));
-    }
-    if !pattern.ends_with(b"/") && Path::new(given).is_dir() {
-        pattern.push(b'/');
-    }
-    Glob::new(&pattern).map_err(|error| Failure::Usage(error.to_string()))?;
-    Ok(pattern)
 }
 
 fn spec_of(arguments: &WatchArguments) -> WatchSpec<Vec<u8>> {
@@ -186,24 +166,24 @@ impl Delivery<'_> {
 }
 
 pub(crate) fn run(arguments: &WatchArguments) -> Result<u8, Failure> {
-    let pattern = pattern_of(arguments)?;
     exec::check(&arguments.exec)?;
-    let mut driver = Driver::new();
-    if let Some(path) = &arguments.state {
-        driver = driver.with_state(State::new(path, &arguments.name));
-    }
-    let ending = Ending::install(driver.stop());
+    let job = Job::new(&arguments.files)?;
+    let files = Files::new(&job, arguments)?;
+    let Job {
+        pattern,
+        driver,
+        ending,
+        ..
+    } = job;
     let mut delivery = Delivery {
         arguments,
-        ending: ending
-            .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?,
+        ending,
         stop: driver.stop(),
         polls: 0,
         done: 0,
         failing: 0,
         warned_of_newline: false,
     };
-    let files = Files::new(&pattern, arguments.updates, arguments.state.clone());
     let mut outcome = Ok(());
     let watched = driver.watch(
         &files,

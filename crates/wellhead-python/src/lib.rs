@@ -8,6 +8,7 @@ mod convert;
 mod read;
 mod stage;
 mod state;
+mod tail;
 mod testing;
 mod watch;
 
@@ -26,6 +27,8 @@ mod _native {
     use crate::stage::{Hold, Resume, Stage};
     #[pymodule_export]
     use crate::state::{Session, name_splits};
+    #[pymodule_export]
+    use crate::tail::{Tail, TailReader};
     #[pymodule_export]
     use crate::testing::{check_poll_fn, check_source};
     #[pymodule_export]

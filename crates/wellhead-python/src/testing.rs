@@ -7,7 +7,7 @@ use wellhead::watch::{PollFn, Promise, Round};
 
 use crate::convert::{in_python, raise};
 use crate::read::PythonSource;
-use crate::watch::{Output, OutputCoder, PythonPoll, Settings};
+use crate::watch::{Output, OutputCoder, Poll, Settings};
 
 /// An `AssertionError`, whose cause is the user's exception if there was one.
 fn assertion(py: Python<'_>, finding: Finding) -> PyErr {
@@ -43,18 +43,18 @@ pub(crate) fn check_source(
 
 /// A poll function and its side inputs.
 #[derive(FromPyObject)]
-struct WithSides(Py<PythonPoll>, Py<PyAny>);
+struct WithSides(Poll, Py<PyAny>);
 
 impl PollFn for WithSides {
     type Input = Py<PyAny>;
     type Output = Output;
 
     fn poll(&self, input: &Py<PyAny>, round: &mut Round<'_, Output>) -> wellhead::Result<Promise> {
-        self.0.get().poll(input, &self.1, round)
+        self.0.poll(input, &self.1, round)
     }
 }
 
-/// `make` gives a `PythonPoll` and its side inputs. `watch` is the settings and the output coder.
+/// `make` gives a poll function and its side inputs. `watch` is the settings and the output coder.
 #[pyfunction]
 pub(crate) fn check_poll_fn(
     make: Bound<'_, PyAny>,

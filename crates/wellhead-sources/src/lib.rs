@@ -1,3 +1,4 @@
 //! Ready-made sources and poll functions.
 
 pub mod files;
+pub mod tail;

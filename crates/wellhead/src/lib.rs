@@ -1,7 +1,7 @@
 //! Endless sources with Apache Beam's semantics.
 //!
 //! Implement [`read::UnboundedSource`] for a stream with checkpoints, or [`watch::PollFn`] for
-//! something that is listed again and again. [`files`] has a ready-made poll function. A
+//! something that is listed again and again. [`files`] and [`tail`] have ready-made ones. A
 //! [`driver::Driver`] runs either, and with a [`state::State`] carries on after a restart.
 //! [`testing`] checks yours. [`host`] is what the driver and Beam's workers share.
 
@@ -13,4 +13,4 @@ pub mod testing;
 pub use wellhead_core::{
     Error, ErrorKind, Result, Resume, Ticket, Timestamp, Timestamped, read, watch,
 };
-pub use wellhead_sources::files;
+pub use wellhead_sources::{files, tail};

@@ -7,9 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use wellhead::files::{EmptyMatch, FileMetadata, LocalFiles, MatchFiles, Novelty};
+use wellhead::files::{EmptyMatch, FileMetadata, LocalFiles, MatchFiles, Novelty, Settle};
 use wellhead::host::{Merged, Retrying};
 use wellhead::read::*;
+use wellhead::tail::TailFiles;
 use wellhead::testing::{
     Fault, Finding, PollFnUnderTest, SourceUnderTest, check_poll_fn, check_source,
 };
@@ -186,11 +187,10 @@ fn the_file_poll_keeps_the_contract() {
         };
         let subject = PollFnUnderTest {
             make: &|| {
-                Ok(MatchFiles {
-                    lister: LocalFiles::default(),
-                    novelty,
-                    empty: EmptyMatch::Disallow,
-                })
+                let mut files = MatchFiles::new(LocalFiles::default());
+                (files.novelty, files.empty) = (novelty, EmptyMatch::Disallow);
+                files.settle = Settle::After(Duration::from_secs(90));
+                Ok(files)
             },
             input: pattern,
             name: &|file: &FileMetadata| Ok(file.path.display().to_string()),
@@ -199,4 +199,33 @@ fn the_file_poll_keeps_the_contract() {
         };
         check_poll_fn(&subject, spec, &PathOnly, 0..5).unwrap();
     }
+}
+
+#[test]
+fn the_tailer_keeps_the_contract() {
+    let folder = tempfile::tempdir().unwrap();
+    let lines: Vec<_> = (0..60).map(|n| format!("line {}", n / 2)).collect();
+    for (name, lines) in ["a", "b"].into_iter().zip(lines.chunks(30)) {
+        std::fs::write(folder.path().join(name), lines.join("\n") + "\nunfinished").unwrap();
+    }
+    let is_ours = |link: &std::path::PathBuf| link.starts_with(&folder);
+    let subject = SourceUnderTest {
+        make: &|| {
+            Ok(TailFiles::new(
+                folder.path().join("*").as_os_str().as_bytes(),
+            ))
+        },
+        name: &|line| Ok(String::from_utf8_lossy(&line.text).into_owned()),
+        open_resources: &|| {
+            let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+            Ok(descriptors
+                .flat_map(|entry| entry.path().read_link())
+                .filter(is_ours)
+                .count())
+        },
+        expected: Some(&lines),
+        max_records: 1000,
+        patience: Duration::ZERO,
+    };
+    check_source(&subject, 0..20).unwrap();
 }

@@ -75,6 +75,7 @@ pub struct Round<'a, O> {
     pub(super) keys: HashSet<u128>,
     pub(super) listed_again: Vec<u128>,
     pub(super) dropped: usize,
+    pub(super) skipped: usize,
     pub(super) cursor: Option<Vec<u8>>,
     /// Each with the hash of its key.
     pub(super) outputs: Vec<(Timestamped<O>, u128)>,
@@ -108,6 +109,22 @@ impl<O> Round<'_, O> {
     /// Stores a position for later polls, such as a page token. It is committed with the outputs.
     pub fn set_cursor(&mut self, cursor: Vec<u8>) {
         self.cursor = Some(cursor);
+    }
+
+    /// Whether `key` is remembered from an earlier round.
+    pub fn has_seen(&self, key: &[u8]) -> bool {
+        self.dedup != Dedup::Off && self.from.seen.contains(self.from.hash.of(key))
+    }
+
+    /// Offers `key` if that adds nothing, and says whether it did. A new key is left for
+    /// [`Self::offer`].
+    pub fn offer_again(&mut self, key: &[u8]) -> bool {
+        self.try_offer::<Infallible>(key, || Ok(None)) == Ok(Offer::Seen)
+    }
+
+    /// Counts outputs that are new, and are lost because they lie behind the timestamp cursor.
+    pub fn note_skipped(&mut self, count: usize) {
+        self.skipped += count;
     }
 
     /// Offers the output with `key`. `build` runs only if the key is new. Of two offers of one key,

@@ -18,6 +18,8 @@ pub struct Polled<O> {
     pub late: usize,
     /// How many offers were dropped as seen.
     pub dropped: usize,
+    /// How many of those the poll function knows to have been new.
+    pub skipped: usize,
     /// How to carry on, or `None` if this round was the last.
     pub residual: Option<Polling>,
     /// The last promise of an input whose termination condition came to hold in this round.
@@ -43,6 +45,7 @@ impl<O> Polled<O> {
             outputs,
             late: 0,
             dropped: 0,
+            skipped: 0,
             residual,
             stopped_at: None,
             last: None,
@@ -104,15 +107,15 @@ impl<I> WatchSpec<I> {
         let mut next = from.clone();
         next.failing = None;
         let mut keys = Vec::new();
-        let (outputs, held, dropped) = match &from.held {
+        let (outputs, held, (dropped, skipped)) = match &from.held {
             Some(held) => {
                 let (outputs, rest) = held.take(self.max_outputs, codec)?;
-                (outputs, rest, 0)
+                (outputs, rest, (0, 0))
             }
             None => {
                 let mut round = self.open_round(from, clocks()?.wall)?;
                 let promise = poll(&mut round)?;
-                let dropped = round.dropped;
+                let dropped = (round.dropped, round.skipped);
                 let (mut outputs, watermark) =
                     self.close_round(round, promise, &mut next, &mut keys);
                 let later = outputs.split_off(self.max_outputs.min(outputs.len()));
@@ -129,6 +132,7 @@ impl<I> WatchSpec<I> {
         let polled = Polled {
             late: outputs.partition_point(|output| output.timestamp < from.resume.watermark),
             dropped,
+            skipped,
             keys,
             ..Polled::unpolled(outputs.into(), None)
         };
@@ -156,7 +160,16 @@ impl<I> WatchSpec<I> {
         next.failing = None;
         next.seen = Arc::new(match self.dedup {
             Dedup::TimestampCursor { .. } => from.seen.with_retiring(&added, Timestamp::MIN),
-            Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => from.seen.with(&added),
+            Dedup::Off | Dedup::AllKeys => from.seen.with(&added),
+            Dedup::WhileListed => {
+                let after = polled
+                    .residual
+                    .as_ref()
+                    .or(polled.last.as_ref())
+                    .unwrap_or(from);
+                let gone = SeenSet::restored(from.seen.without(&after.seen).collect());
+                SeenSet::restored(from.seen.without(&gone).collect()).with(&added)
+            }
         });
         let held = from.held.as_deref().cloned().unwrap_or(Held {
             outputs: Vec::new(),
@@ -247,6 +260,7 @@ impl<I> WatchSpec<I> {
             keys: HashSet::new(),
             listed_again: Vec::new(),
             dropped: 0,
+            skipped: 0,
             cursor: None,
             outputs: Vec::new(),
         })

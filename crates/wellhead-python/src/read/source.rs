@@ -47,6 +47,7 @@ impl UnboundedSource for PythonSource {
             Ok(PythonReader {
                 reader: adapter.getattr("reader")?.unbind(),
                 times: EventTimes::new(adapter.getattr("event_time")?)?,
+                is_native: adapter.getattr("is_native")?.extract()?,
                 in_batches: adapter.getattr("in_batches")?.extract()?,
                 with_ids: adapter.getattr("with_ids")?.extract()?,
                 adapter: adapter.unbind(),
@@ -74,6 +75,8 @@ pub(crate) struct PythonReader {
     has_mark: bool,
     /// Whether it has moved to a record.
     has_moved: bool,
+    /// Whether the reader is a `NativeReader`, whose chunks need no checks.
+    is_native: bool,
     /// Whether the reader has `read_batch`.
     in_batches: bool,
     /// Whether records are handed on as `(id, record)`.
@@ -106,6 +109,33 @@ impl PythonReader {
             adapter
                 .call_method1("has_record", (method, answer))?
                 .extract()
+        })
+    }
+
+    fn read_chunk(
+        &self,
+        py: Python<'_>,
+        batch: &mut Vec<Timestamped<Py<PyAny>>>,
+        budget: Budget,
+    ) -> PyResult<ReadStatus> {
+        let chunk = self.reader.call_method1(
+            py,
+            "read_chunk",
+            (budget.records, budget.time.as_micros()),
+        )?;
+        let (values, times, has_more, has_ended): (Vec<Py<PyAny>>, Vec<i64>, bool, bool) =
+            chunk.extract(py)?;
+        let times = times.into_iter().map(Timestamp::from_micros);
+        batch.extend(
+            values
+                .into_iter()
+                .zip(times)
+                .map(|(value, timestamp)| Timestamped { value, timestamp }),
+        );
+        Ok(match (has_more, has_ended) {
+            (true, _) => ReadStatus::More,
+            (false, false) => ReadStatus::Idle,
+            (false, true) => ReadStatus::Finished,
         })
     }
 
@@ -167,6 +197,9 @@ impl UnboundedReader for PythonReader {
         batch: &mut Vec<Timestamped<Py<PyAny>>>,
         budget: Budget,
     ) -> Result<ReadStatus> {
+        if self.is_native {
+            return in_python(|py| self.read_chunk(py, batch, budget));
+        }
         let dry = in_python(|py| self.fill(py, batch, budget)).map_err(|error| {
             // A reader that is opened without a mark may start beyond the record in hand.
             match self.has_moved && !self.has_mark {

@@ -12,23 +12,23 @@ use wellhead::watch::OutputCodec;
 
 use crate::convert::in_python;
 
-pub(crate) use files::{FilePoll, check_pattern, files_id};
+pub(crate) use files::{FilePoll, Rules, check_pattern, files_id};
 pub(crate) use poll::PythonPoll;
 pub(crate) use termination::Termination;
 pub(crate) use tracker::{Round, WatchRestriction, WatchTracker};
-pub(crate) use watcher::{Settings, Watcher};
+pub(crate) use watcher::{Poll, Settings, Watcher};
 
 /// An output of any poll function. A native one becomes a Python object only when it is emitted.
 pub(crate) enum Output {
     Python(Py<PyAny>),
-    LocalFile(FileMetadata),
+    File(FileMetadata),
 }
 
 impl Output {
     pub(crate) fn to_python<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         match self {
             Self::Python(value) => Ok(value.bind(py).clone()),
-            Self::LocalFile(file) => files::to_python(py, file),
+            Self::File(file) => files::to_python(py, file),
         }
     }
 }

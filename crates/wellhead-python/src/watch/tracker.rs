@@ -114,6 +114,11 @@ impl Round {
     }
 
     #[getter]
+    fn skipped(&self) -> usize {
+        self.polled.skipped
+    }
+
+    #[getter]
     fn seen_keys(&self) -> Option<usize> {
         self.polled.residual.as_ref().map(watch::Polling::seen_keys)
     }

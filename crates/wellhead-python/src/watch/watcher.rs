@@ -5,16 +5,31 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use wellhead::host::{fresh_ticket, now};
-use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, Polled, WatchSpec};
+use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, Polled, Promise, WatchSpec};
 use wellhead::{Result, Timestamp};
 
-use super::{FilePoll, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
+use super::{FilePoll, Output, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
 use crate::convert::{in_python, raise};
 
 #[derive(FromPyObject)]
-enum Poll {
+pub(crate) enum Poll {
     Python(Py<PythonPoll>),
     Files(Py<FilePoll>),
+}
+
+impl Poll {
+    /// `sides` go to a Python poll function as they are.
+    pub(crate) fn poll(
+        &self,
+        input: &Py<PyAny>,
+        sides: &Py<PyAny>,
+        round: &mut watch::Round<'_, Output>,
+    ) -> Result<Promise> {
+        match self {
+            Self::Python(poll) => poll.get().poll(input, sides, round),
+            Self::Files(poll) => poll.get().poll(input, round),
+        }
+    }
 }
 
 /// The attributes of a `WatchSettings`. Times are microseconds.
@@ -124,10 +139,7 @@ impl Watcher {
         };
         let ticket = fresh_ticket();
         let polled = py.detach(|| {
-            let poll = |round: &mut watch::Round<'_, _>| match &self.poll {
-                Poll::Python(poll) => poll.get().poll(&input, &sides, round),
-                Poll::Files(poll) => poll.get().poll(&input, round),
-            };
+            let poll = |round: &mut watch::Round<'_, _>| self.poll.poll(&input, &sides, round);
             (self.spec).round(from, &self.coder, || self.clocks(), ticket, poll)
         });
         let (mut polled, error) = match polled {

@@ -63,12 +63,21 @@ impl Glob {
         })
     }
 
+    /// The pattern that matches `path` alone.
+    pub fn escape(path: &[u8]) -> Vec<u8> {
+        let escape = |&byte: &u8| match byte {
+            b'*' | b'?' | b'[' => vec![b'[', byte, b']'],
+            _ => vec![byte],
+        };
+        path.iter().flat_map(escape).collect()
+    }
+
     /// Whether the whole of `path` matches.
     pub fn matches(&self, path: &[u8]) -> bool {
         self.regex.is_match(&text(path))
     }
 
-    pub(super) fn pattern(&self) -> &[u8] {
+    pub(crate) fn pattern(&self) -> &[u8] {
         &self.pattern
     }
 

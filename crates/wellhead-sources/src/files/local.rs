@@ -10,21 +10,10 @@ use std::{fs, io};
 
 use wellhead_core::{Result, Timestamp};
 
-use super::{Found, Glob, Lister, Visit};
+use super::{FileMetadata, Found, Glob, Lister, Visit};
 
 /// Bounds the memory of compiled patterns and of paths that were warned about.
 const REMEMBERED: usize = 4096;
-
-/// A local file.
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileMetadata {
-    /// Its path, which starts as the pattern does.
-    pub path: PathBuf,
-    /// Its size in bytes.
-    pub size: u64,
-    /// When it was last modified, in seconds since the epoch, rounded as Python's `os.stat` does.
-    pub modified_seconds: f64,
-}
 
 /// Lists local files as Beam does: links to files count, and links to folders are not followed.
 ///
@@ -36,7 +25,7 @@ pub struct LocalFiles {
     warned: Mutex<HashSet<PathBuf>>,
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
+pub(crate) fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(if bytes.is_empty() {
         b"."
     } else {
@@ -58,7 +47,8 @@ impl LocalFiles {
         Ok(glob)
     }
 
-    fn or_skip<T>(&self, path: &[u8], result: io::Result<T>) -> Option<T> {
+    /// Warns of a failure once for each path, unless that is only missing.
+    pub(crate) fn or_skip<T>(&self, path: &[u8], result: io::Result<T>) -> Option<T> {
         let error = match result {
             Ok(value) => return Some(value),
             Err(error) => error,
@@ -87,12 +77,25 @@ impl LocalFiles {
             modified_seconds: seconds as f64 + nanos as f64 * 1e-9,
         };
         let micros = (file.modified_seconds * 1e6).round_ties_even() as i64;
-        Some((file, Timestamp::from_micros(micros)))
+        let changed = metadata
+            .ctime()
+            .saturating_mul(1_000_000)
+            .saturating_add(metadata.ctime_nsec() / 1000);
+        Some(Found {
+            size: file.size,
+            file,
+            modified: Timestamp::from_micros(micros),
+            changed: Some(Timestamp::from_micros(changed)),
+        })
     }
 }
 
 impl Lister for LocalFiles {
     type File = FileMetadata;
+
+    fn exists(&self, path: &[u8]) -> Result<bool> {
+        Ok(as_path(path).exists())
+    }
 
     fn list(&self, pattern: &[u8], visit: &mut Visit<'_, FileMetadata>) -> Result<()> {
         let glob = self.glob(pattern)?;

@@ -1,9 +1,20 @@
 //! Watches for files that match a pattern.
 
 mod glob;
+mod lister;
 mod local;
 mod poll;
+#[cfg(feature = "s3")]
+pub mod s3;
+mod selection;
+mod settle;
 
 pub use glob::Glob;
-pub use local::{FileMetadata, LocalFiles};
-pub use poll::{EmptyMatch, Found, Lister, MatchFiles, Novelty, Visit};
+pub use lister::{FileMetadata, Found, Lister, Visit};
+pub use local::LocalFiles;
+pub(crate) use local::as_path;
+pub(crate) use poll::pattern_id;
+pub use poll::{EmptyMatch, MatchFiles, Novelty};
+pub(crate) use selection::Selected;
+pub use selection::Selection;
+pub use settle::Settle;

@@ -1,24 +1,13 @@
 //! The poll function over files: what makes one new, its event time, and the watermark.
 
-use wellhead_core::watch::{Offer, PollFn, Promise, Round};
-use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
+use std::collections::HashMap;
 
-/// A file, and when it was last modified.
-pub type Found<F> = (F, Timestamp);
+use serde::{Deserialize, Serialize};
+use wellhead_core::watch::{PollFn, Promise, Round};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
-/// Takes the path of a match, and a way to describe it. Describing may cost a system call, and
-/// gives `None` if the path is no file after all.
-pub type Visit<'a, F> =
-    dyn FnMut(&[u8], &mut dyn FnMut() -> Result<Option<Found<F>>>) -> Result<()> + 'a;
-
-/// Lists the files of one kind of storage.
-pub trait Lister {
-    /// What describes a file.
-    type File;
-
-    /// Calls `visit` for each match of `pattern`.
-    fn list(&self, pattern: &[u8], visit: &mut Visit<'_, Self::File>) -> Result<()>;
-}
+use super::settle::{Settling, Unsettled};
+use super::{Found, Lister, Selection, Settle};
 
 /// What makes a file new, and which event time it gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,7 +32,17 @@ pub enum EmptyMatch {
 }
 
 /// Polls a file pattern.
+///
+/// ```
+/// use std::time::Duration;
+/// use wellhead_sources::files::{LocalFiles, MatchFiles, Settle};
+///
+/// let mut files = MatchFiles::new(LocalFiles::default());
+/// files.settle = Settle::After(Duration::from_secs(5));
+/// files.selection.skip_temporary = true;
+/// ```
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct MatchFiles<L> {
     /// Lists the files.
     pub lister: L,
@@ -51,30 +50,145 @@ pub struct MatchFiles<L> {
     pub novelty: Novelty,
     /// Whether a poll may match nothing.
     pub empty: EmptyMatch,
+    /// Which of the pattern's files count.
+    pub selection: Selection,
+    /// What shows that a file is complete. Under the timestamp cursor a marker would skip the files
+    /// of a folder that gets it late.
+    pub settle: Settle,
+}
+
+/// What one poll leaves for the next, as its cursor.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Memory {
+    unsettled: Unsettled,
+    /// Under the timestamp cursor: how many files were not kept back, and when the last of them
+    /// changed. A retired key proves nothing, so these are what shows that an old file has arrived.
+    census: Option<(usize, Timestamp)>,
+}
+
+/// The first byte of a stored [`Memory`].
+const VERSION: u8 = 1;
+
+impl Memory {
+    fn decode(cursor: Option<&[u8]>) -> Result<Self> {
+        match cursor {
+            None => Some(Self::default()),
+            Some([VERSION, body @ ..]) => postcard::from_bytes(body).ok(),
+            Some(_) => None,
+        }
+        .ok_or_else(|| {
+            let message =
+                "the stored cursor of a file pattern is damaged, or from a newer Wellhead";
+            Error::new(ErrorKind::State, message)
+        })
+    }
+
+    fn encode(&self) -> Result<Vec<u8>> {
+        postcard::to_stdvec(&(VERSION, self)).map_err(|error| Error::new(ErrorKind::State, error))
+    }
+}
+
+fn key_with_time(path: &[u8], modified: Timestamp) -> Vec<u8> {
+    [path, &modified.micros().to_le_bytes()].concat()
 }
 
 impl Novelty {
     /// The id in a state file of a watch over `pattern`, or with `None` over any patterns.
-    ///
-    /// A relative pattern counts with the working folder: elsewhere it would match other files.
     pub fn state_id(self, pattern: Option<&[u8]>) -> String {
-        let mut id = String::from("files");
-        if self != Self::Path {
-            id.push_str(" and their updates");
-        }
-        if let Some(pattern) = pattern.map(String::from_utf8_lossy) {
-            id.push_str(" matching ");
-            if !pattern.starts_with('/') && !pattern.contains("://") {
-                let folder = std::env::current_dir().unwrap_or_default();
-                return format!("{id}{pattern} in {}", folder.display());
-            }
-            id.push_str(&pattern);
-        }
-        id
+        let updates = if self == Self::Path {
+            ""
+        } else {
+            " and their updates"
+        };
+        let matching = pattern.map(|pattern| format!(" matching {}", pattern_id(pattern)));
+        format!("files{updates}{}", matching.unwrap_or_default())
     }
 }
 
+/// A relative pattern counts with the working folder: elsewhere it would match other files.
+pub(crate) fn pattern_id(pattern: &[u8]) -> String {
+    let pattern = String::from_utf8_lossy(pattern);
+    if pattern.starts_with('/') || pattern.contains("://") {
+        return pattern.into_owned();
+    }
+    format!(
+        "{pattern} in {}",
+        std::env::current_dir().unwrap_or_default().display()
+    )
+}
+
 impl<L: Lister> MatchFiles<L> {
+    /// Emits each path once, as soon as it is there.
+    pub fn new(lister: L) -> Self {
+        Self {
+            lister,
+            novelty: Novelty::Path,
+            empty: EmptyMatch::Allow,
+            selection: Selection::default(),
+            settle: Settle::AtOnce,
+        }
+    }
+
+    /// Offers files under the timestamp cursor, and gives the watermark.
+    fn offer_by_time(
+        files: Vec<(Vec<u8>, Found<L::File>)>,
+        settling: &mut Settling<'_, L>,
+        census: &mut Option<(usize, Timestamp)>,
+        round: &mut Round<'_, L::File>,
+    ) -> Timestamp {
+        let floor = round.newest().map(|newest| newest - round.lateness());
+        let is_open = |path: &[u8], found: &Found<L::File>, round: &Round<'_, L::File>| {
+            Some(found.modified) >= floor && !round.has_seen(&key_with_time(path, found.modified))
+        };
+        // A newer file that went first would move the cursor past one that has yet to settle.
+        let unsettled = files
+            .iter()
+            .filter(|(path, found)| is_open(path, found, round) && !settling.is_still(path, found));
+        let held_from = unsettled
+            .map(|(_, found)| found.modified)
+            .min()
+            .unwrap_or(Timestamp::MAX);
+
+        let (count_before, changed_before) = census.unwrap_or((usize::MAX, Timestamp::MAX));
+        let (mut count, mut changed, mut newest) = (0, Timestamp::MIN, None);
+        let (mut old, mut arrivals) = (0usize, Vec::new());
+        for (path, found) in files {
+            let open = is_open(&path, &found, round);
+            if open && found.modified >= held_from {
+                continue;
+            }
+            (count, old) = (count + 1, old + usize::from(!open));
+            changed = changed.max(found.changed.unwrap_or(Timestamp::MIN));
+            newest = newest.max(Some(found.modified));
+            round.offer(
+                &key_with_time(&path, found.modified),
+                found.modified,
+                || found.file,
+            );
+            settling.emitted(&path);
+            if Some(found.modified) < floor && found.changed > Some(changed_before) {
+                arrivals.push(path);
+            }
+        }
+        *census = Some((count, changed));
+        let skipped = arrivals.len().max(old.saturating_sub(count_before));
+        if skipped > 0 {
+            round.note_skipped(skipped);
+            let example = arrivals.first().map(|path| String::from_utf8_lossy(path));
+            log::warn!(
+                "{skipped} file(s){} arrived with a modification time behind the timestamp cursor, \
+                 and are skipped. Raise allowed_lateness, or do without the cursor.",
+                example.map_or_else(String::new, |path| format!(", such as {path:?},"))
+            );
+        }
+        // While newer files keep turning up, their times are the best reading of the storage's
+        // clock. A quiet folder follows the poll time, so that its windows close.
+        let clock = newest
+            .filter(|_| newest > round.newest())
+            .unwrap_or(Timestamp::MAX);
+        clock.min(round.time()).min(held_from) - round.lateness()
+    }
+
     fn check_empty(&self, pattern: &[u8]) -> Result<()> {
         match self.empty {
             EmptyMatch::Allow => Ok(()),
@@ -100,43 +214,67 @@ impl<L: Lister> PollFn for MatchFiles<L> {
     }
 
     fn poll(&self, pattern: &Vec<u8>, round: &mut Round<'_, L::File>) -> Result<Promise> {
-        let now = round.time();
-        let mut matched = false;
-        let mut newest = None;
-        let mut key = Vec::new();
-        self.lister.list(pattern, &mut |path, describe| {
-            let offer = if self.novelty == Novelty::Path {
-                let at_poll_time = |(value, _)| Timestamped {
-                    value,
-                    timestamp: now,
-                };
-                round.try_offer(path, || describe().map(|found| found.map(at_poll_time)))?
-            } else if let Some((file, modified)) = describe()? {
-                key.clear();
-                key.extend_from_slice(path);
-                key.extend_from_slice(&modified.micros().to_le_bytes());
-                let timestamp = if self.novelty == Novelty::ModificationTime {
-                    newest = newest.max(Some(modified));
-                    modified
-                } else {
-                    now
-                };
-                round.offer(&key, timestamp, || file)
-            } else {
-                Offer::Withdrawn
+        let (now, selected) = (round.time(), self.selection.over(pattern)?);
+        let before = Memory::decode(round.cursor())?;
+        let mut settling = Settling {
+            settle: &self.settle,
+            lister: &self.lister,
+            now,
+            before: &before.unsettled,
+            after: Unsettled::new(),
+            marked: HashMap::new(),
+        };
+        let (mut matched, mut by_time) = (false, Vec::new());
+        self.lister.list(&selected.listing, &mut |path, describe| {
+            if !selected.includes(path) || selected.excludes(path) {
+                return Ok(());
+            }
+            // A path that was seen costs no further call to the storage.
+            if self.novelty == Novelty::Path && round.offer_again(path) {
+                matched = true;
+                return Ok(());
+            }
+            let marked = settling.is_marked(path)?;
+            let Some(found) = describe()? else {
+                return Ok(());
             };
-            matched |= offer != Offer::Withdrawn;
+            matched = true;
+            let key = match self.novelty {
+                Novelty::Path => path.to_vec(),
+                Novelty::Modification
+                    if round.offer_again(&key_with_time(path, found.modified)) =>
+                {
+                    return Ok(());
+                }
+                Novelty::Modification => key_with_time(path, found.modified),
+                Novelty::ModificationTime => {
+                    by_time.extend(marked.then(|| (path.to_vec(), found)));
+                    return Ok(());
+                }
+            };
+            if marked && settling.is_still(path, &found) {
+                round.offer(&key, now, || found.file);
+                settling.emitted(path);
+            }
             Ok(())
         })?;
         if !matched {
             self.check_empty(pattern)?;
         }
-        // While newer files keep turning up, their times are the best reading of the storage's
-        // clock. A quiet folder follows the poll time, so that its windows close.
-        let watermark = match newest {
-            Some(modified) if newest > round.newest() => modified.min(now),
-            _ => now,
+        let mut census = before.census;
+        let watermark = match self.novelty {
+            Novelty::ModificationTime => {
+                Self::offer_by_time(by_time, &mut settling, &mut census, round)
+            }
+            Novelty::Path | Novelty::Modification => now,
         };
-        Ok(Promise::Watermark(watermark - round.lateness()))
+        let after = Memory {
+            unsettled: settling.after,
+            census,
+        };
+        if after != before {
+            round.set_cursor(after.encode()?);
+        }
+        Ok(Promise::Watermark(watermark))
     }
 }

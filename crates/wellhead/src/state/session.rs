@@ -79,6 +79,8 @@ pub struct Session<A> {
     lanes: Vec<Lane>,
     by_ticket: HashMap<Ticket, usize>,
     occurrences: HashMap<(String, Vec<u8>), u32>,
+    /// Whether the file holds a frontier.
+    has_frontier: bool,
     failure: Option<String>,
 }
 
@@ -92,6 +94,7 @@ impl<A> Session<A> {
             lanes: Vec::new(),
             by_ticket: HashMap::new(),
             occurrences: HashMap::new(),
+            has_frontier: frontier.is_some(),
             failure: None,
         })
     }
@@ -265,7 +268,15 @@ impl<A> Session<A> {
             occurrence: *count,
             label,
         };
-        self.store.load(&part).map(|saved| (part, saved))
+        let saved = self.store.load(&part)?;
+        if saved.is_none() && !self.ledger.is_open() {
+            log::warn!(
+                "{:?} has no stored position, and the last run was cut off. Its records in windows \
+                 that that run had written are late. If it is new, give them an allowed_lateness.",
+                part.label
+            );
+        }
+        Ok((part, saved))
     }
 
     fn add_lane(&mut self, parts: Vec<Part>, ticket: Ticket) {
@@ -337,15 +348,25 @@ impl<A> Session<A> {
         let turns = release.changes.iter();
         let changes =
             turns.flat_map(|(lane, turn)| self.lanes[*lane].parts.iter().zip(&turn.changes));
-        // An acknowledgement moves the source's own position, which needs the frontier as a mark does.
-        let needs_frontier = release
-            .changes
+        // Once all lanes have ended, the watermark closes windows that a later run may have more for.
+        let goes_on = self
+            .lanes
             .iter()
-            .any(|(_, turn)| turn.reported.is_some());
+            .any(|lane| lane.running || lane.last_turn.is_none());
+        let frontier = release.frontier.filter(|_| goes_on);
+        // An acknowledgement moves the source's own position, which needs the frontier as a mark does.
+        let frontier_matters = match frontier {
+            Some(_) => release
+                .changes
+                .iter()
+                .any(|(_, turn)| turn.reported.is_some()),
+            None => self.has_frontier,
+        };
         let mut changes = changes.peekable();
-        if changes.peek().is_some() || (needs_frontier && release.frontier.is_some()) {
-            let written = self.store.write(changes, release.frontier);
+        if changes.peek().is_some() || frontier_matters {
+            let written = self.store.write(changes, frontier);
             written.inspect_err(|error| self.failure = Some(error.to_string()))?;
+            self.has_frontier = frontier.is_some();
         }
         let turns = release.changes.into_iter();
         Ok(turns.filter_map(|(_, turn)| turn.acknowledgement).collect())

@@ -1,0 +1,68 @@
+//! What `watch` and `tail` share: their files, their state and their end.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use wellhead::driver::Driver;
+use wellhead::files::{Glob, Selection};
+use wellhead::state::State;
+
+use crate::Failure;
+use crate::arguments::FileArguments;
+use crate::ending::Ending;
+
+pub(crate) struct Job {
+    /// As it was given.
+    pub(crate) pattern: Vec<u8>,
+    pub(crate) selection: Selection,
+    pub(crate) driver: Driver,
+    pub(crate) ending: Ending,
+}
+
+/// A folder stands for its files, and a path that exists stands for itself, brackets and all.
+pub(crate) fn resolved(pattern: &[u8]) -> Vec<u8> {
+    match Path::new(OsStr::from_bytes(pattern)).metadata() {
+        Ok(found) if found.is_dir() && !pattern.ends_with(b"/") => {
+            [&Glob::escape(pattern), &b"/"[..]].concat()
+        }
+        Ok(_) if !pattern.contains(&b'*') => Glob::escape(pattern),
+        _ => pattern.to_vec(),
+    }
+}
+
+pub(crate) fn usage(error: wellhead::Error) -> Failure {
+    Failure::Usage(error.to_string())
+}
+
+impl Job {
+    pub(crate) fn new(arguments: &FileArguments) -> Result<Self, Failure> {
+        let [pattern] = arguments.patterns.as_slice() else {
+            let message =
+                "give one pattern, in quotes, so that the shell does not expand it: 'inbox/*'";
+            return Err(Failure::Usage(message.into()));
+        };
+        Glob::new(&resolved(pattern.as_bytes())).map_err(usage)?;
+        let rules =
+            |given: &[OsString]| given.iter().map(|rule| rule.as_bytes().to_vec()).collect();
+        let mut selection = Selection::default();
+        (selection.include, selection.exclude) =
+            (rules(&arguments.include), rules(&arguments.exclude));
+        (selection.recursive, selection.skip_temporary) =
+            (arguments.recursive, arguments.skip_temporary);
+        selection.state_file.clone_from(&arguments.state);
+        selection.validate().map_err(usage)?;
+        let mut driver = Driver::new();
+        if let Some(path) = &arguments.state {
+            driver = driver.with_state(State::new(path, &arguments.name));
+        }
+        let ending = Ending::install(driver.stop());
+        Ok(Self {
+            pattern: pattern.as_bytes().to_vec(),
+            selection,
+            driver,
+            ending: ending
+                .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?,
+        })
+    }
+}

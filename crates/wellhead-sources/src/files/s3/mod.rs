@@ -1,0 +1,195 @@
+//! Lists `s3://` patterns.
+
+mod settings;
+mod transport;
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use object_store::aws::AmazonS3;
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
+use tokio::runtime::{self, Runtime};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp};
+
+use super::{FileMetadata, Found, Glob, Lister, Visit};
+use transport::{Outcome, Trace};
+
+pub use settings::S3Settings;
+
+/// What the patterns and paths of [`S3Files`] start with.
+pub const SCHEME: &str = "s3://";
+
+/// Lists objects from the part of a pattern before its first wildcard.
+///
+/// An outage or throttling is a transient error. No error holds a secret or the server's own words,
+/// which may repeat one.
+pub struct S3Files {
+    settings: S3Settings,
+    buckets: Mutex<HashMap<String, Arc<Bucket>>>,
+}
+
+struct Bucket {
+    name: String,
+    store: AmazonS3,
+    has_answered: AtomicBool,
+    /// Dropped last, after the connections that it drives.
+    runtime: Runtime,
+}
+
+fn misconfigured(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Configuration, message)
+}
+
+/// The bucket and the key.
+fn parts_of(url: &[u8]) -> Result<(&str, &str)> {
+    let rest = str::from_utf8(url)
+        .ok()
+        .and_then(|url| url.strip_prefix(SCHEME));
+    let is_name = |c: char| c.is_ascii_alphanumeric() || ".-_".contains(c);
+    let parts = rest.and_then(|rest| rest.split_once('/'));
+    parts.filter(|(bucket, _)| !bucket.is_empty() && bucket.chars().all(is_name)).ok_or_else(|| {
+        misconfigured("an S3 pattern is s3://bucket/key in UTF-8, with no wildcard or login in the bucket's name")
+    })
+}
+
+/// Fails unless `pattern` names a bucket and keys in it.
+pub fn check_pattern(pattern: &[u8]) -> Result<()> {
+    parts_of(pattern).map(drop)
+}
+
+impl Bucket {
+    fn page(&self, prefix: &str, mut options: PaginatedListOptions) -> Result<PaginatedListResult> {
+        let trace = Trace::default();
+        options.extensions.insert(trace.clone());
+        let page = self
+            .runtime
+            .block_on(self.store.list_paginated(Some(prefix), options));
+        let answered = self.has_answered.fetch_or(page.is_ok(), Ordering::Relaxed);
+        page.map_err(|_| self.explain(trace.outcome(), answered))
+    }
+
+    fn explain(&self, outcome: Outcome, has_answered: bool) -> Error {
+        use ErrorKind::{Configuration, Transient};
+        let (kind, why) = match outcome {
+            Outcome::NotSent => (
+                if has_answered {
+                    Transient
+                } else {
+                    Configuration
+                },
+                settings::NO_CREDENTIALS.to_owned(),
+            ),
+            Outcome::Unanswered(why) => (Transient, why),
+            Outcome::Answered(status, code) => {
+                let (kind, remedy) = match (status, code.as_str()) {
+                    (200..=299, _) => (Transient, "The answer is no listing. Check the endpoint."),
+                    (408 | 429 | 500.., _) | (_, "RequestTimeout" | "SlowDown") => (Transient, ""),
+                    (404, _) => (
+                        Configuration,
+                        "The bucket does not exist. Check its name and the endpoint.",
+                    ),
+                    (300..=399, _) | (_, "AuthorizationHeaderMalformed") => {
+                        (Configuration, "Check the region.")
+                    }
+                    _ => (
+                        Configuration,
+                        "Check the access key and the secret, and that they may list the bucket.",
+                    ),
+                };
+                (
+                    kind,
+                    format!("the server answered {status} {code}. {remedy}"),
+                )
+            }
+        };
+        Error::new(
+            kind,
+            format!("cannot list {SCHEME}{}: {}", self.name, why.trim_end()),
+        )
+    }
+}
+
+impl S3Files {
+    /// It connects to nothing until it lists.
+    pub fn new(settings: S3Settings) -> Self {
+        Self {
+            settings,
+            buckets: Mutex::default(),
+        }
+    }
+
+    fn bucket(&self, name: &str) -> Result<Arc<Bucket>> {
+        let mut buckets = self.buckets.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(bucket) = buckets.get(name) {
+            return Ok(Arc::clone(bucket));
+        }
+        let runtime = runtime::Builder::new_current_thread().enable_all().build();
+        let bucket = Arc::new(Bucket {
+            name: name.to_owned(),
+            store: self.settings.connect(name)?,
+            has_answered: AtomicBool::new(false),
+            runtime: runtime.map_err(|error| Error::new(ErrorKind::Transient, error))?,
+        });
+        buckets.insert(name.to_owned(), Arc::clone(&bucket));
+        Ok(bucket)
+    }
+}
+
+impl Lister for S3Files {
+    type File = FileMetadata;
+
+    fn list(&self, pattern: &[u8], visit: &mut Visit<'_, FileMetadata>) -> Result<()> {
+        let (name, keys) = parts_of(pattern)?;
+        let (bucket, glob) = (self.bucket(name)?, Glob::new(pattern)?);
+        let prefix = &keys[..keys.find(['*', '?', '[']).unwrap_or(keys.len())];
+        let is_flat = !glob.reaches_into(format!("{SCHEME}{name}/{prefix}/").as_bytes());
+        let mut options = PaginatedListOptions {
+            delimiter: is_flat.then_some("/".into()),
+            ..PaginatedListOptions::default()
+        };
+        loop {
+            let page = bucket.page(prefix, options.clone())?;
+            for object in page.result.objects {
+                let url = format!("{SCHEME}{name}/{}", transport::key_of(&object.location)?);
+                // A key that ends in a slash stands for a folder.
+                if url.ends_with('/') || !glob.matches(url.as_bytes()) {
+                    continue;
+                }
+                let modified = Timestamp::from_micros(object.last_modified.timestamp_micros());
+                visit(url.as_bytes(), &mut || {
+                    let file = FileMetadata {
+                        path: url.as_str().into(),
+                        size: object.size,
+                        modified_seconds: modified.micros() as f64 / 1e6,
+                    };
+                    Ok(Some(Found {
+                        file,
+                        size: object.size,
+                        modified,
+                        changed: Some(modified),
+                    }))
+                })?;
+            }
+            match page.page_token {
+                Some(token) if !token.is_empty() => options.page_token = Some(token),
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    fn exists(&self, path: &[u8]) -> Result<bool> {
+        let (name, key) = parts_of(path)?;
+        let options = PaginatedListOptions {
+            max_keys: Some(1),
+            ..PaginatedListOptions::default()
+        };
+        let page = self.bucket(name)?.page(key, options)?;
+        let first = page
+            .result
+            .objects
+            .first()
+            .map(|object| transport::key_of(&object.location));
+        Ok(first.transpose()?.is_some_and(|first| first == key))
+    }
+}

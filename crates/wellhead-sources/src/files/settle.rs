@@ -1,0 +1,97 @@
+//! Keeps a file back until its writer is done with it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use wellhead_core::watch::KeyHash;
+use wellhead_core::{Result, Timestamp};
+
+use super::{Found, Lister};
+
+/// What shows that a file is complete.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Settle {
+    /// Its being there.
+    #[default]
+    AtOnce,
+    /// Its size and modification time have been still for this long.
+    After(Duration),
+    /// Its folder has a file of this name, such as `_SUCCESS`. The marker itself is not emitted.
+    Marker(Vec<u8>),
+}
+
+/// A file as it was when it last changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Sighting {
+    size: u64,
+    modified: Timestamp,
+    since: Timestamp,
+}
+
+/// The files that have yet to settle, by the hashes of their paths.
+pub(super) type Unsettled = BTreeMap<u128, Sighting>;
+
+/// The settling of one poll.
+pub(super) struct Settling<'a, L> {
+    pub(super) settle: &'a Settle,
+    pub(super) lister: &'a L,
+    pub(super) now: Timestamp,
+    pub(super) before: &'a Unsettled,
+    pub(super) after: Unsettled,
+    /// Whether each folder that was asked about has its marker.
+    pub(super) marked: HashMap<Vec<u8>, bool>,
+}
+
+impl<L: Lister> Settling<'_, L> {
+    /// Whether the folder of `path` is complete. Ask before describing the file, so that its size is
+    /// the final one.
+    pub(super) fn is_marked(&mut self, path: &[u8]) -> Result<bool> {
+        let Settle::Marker(marker) = self.settle else {
+            return Ok(true);
+        };
+        let (folder, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |at| at + 1));
+        if name == marker {
+            return Ok(false);
+        }
+        if let Some(&marked) = self.marked.get(folder) {
+            return Ok(marked);
+        }
+        let marked = self.lister.exists(&[folder, marker].concat())?;
+        self.marked.insert(folder.to_vec(), marked);
+        Ok(marked)
+    }
+
+    /// Whether a file that has not been emitted has been still for long enough.
+    pub(super) fn is_still<F>(&mut self, path: &[u8], found: &Found<F>) -> bool {
+        let &Settle::After(wait) = self.settle else {
+            return true;
+        };
+        let key = KeyHash::Murmur3.of(path);
+        let since = match self.before.get(&key) {
+            Some(last) if (last.size, last.modified) == (found.size, found.modified) => last.since,
+            Some(_) => self.now,
+            // Without the storage's own account, a job that polls once would never emit anything.
+            None => found
+                .changed
+                .map_or(self.now, |changed| changed.min(self.now)),
+        };
+        let (size, modified) = (found.size, found.modified);
+        self.after.insert(
+            key,
+            Sighting {
+                size,
+                modified,
+                since,
+            },
+        );
+        self.now.since(since) >= wait
+    }
+
+    /// Forgets a file that is being emitted.
+    pub(super) fn emitted(&mut self, path: &[u8]) {
+        if !self.after.is_empty() {
+            self.after.remove(&KeyHash::Murmur3.of(path));
+        }
+    }
+}

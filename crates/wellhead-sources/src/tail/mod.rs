@@ -1,0 +1,127 @@
+//! Follows log files through their rotations, and reads each line once.
+
+mod content;
+mod event_time;
+mod listing;
+mod reader;
+mod records;
+mod scan;
+mod text;
+mod track;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use wellhead_core::read::UnboundedSource;
+use wellhead_core::{Error, ErrorKind, Result};
+
+use crate::files::Selection;
+
+pub use event_time::LineTime;
+pub use reader::TailReader;
+pub use track::TailMark;
+
+/// A line, or several that belong together, without the last line ending.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Line {
+    /// Where its file was when it was read.
+    pub path: Arc<Path>,
+    /// The place of its first byte in the file, after unpacking.
+    pub offset: u64,
+    /// Valid UTF-8, unless the source has no encoding.
+    pub text: Vec<u8>,
+    /// Whether it was longer than the limit, and has lost the rest.
+    pub is_cut: bool,
+    /// Whether bytes that are invalid in the encoding were replaced with U+FFFD.
+    pub has_replacements: bool,
+    /// Whether no time could be parsed from it, so that it got that of the line before.
+    pub lacks_time: bool,
+}
+
+/// Reads the lines of the local files that match a pattern, as they are written.
+///
+/// It is one split, because a rotation moves lines from one name to another.
+///
+/// ```
+/// use std::time::Duration;
+/// use wellhead_core::read::{Budget, UnboundedReader, UnboundedSource};
+/// use wellhead_sources::tail::TailFiles;
+///
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("app.log");
+/// std::fs::write(&path, "started\nstill wri")?;
+///
+/// let mut reader = TailFiles::new(path.as_os_str().as_encoded_bytes()).open(None)?;
+/// let mut lines = Vec::new();
+/// reader.read(&mut lines, Budget { records: 9, time: Duration::from_secs(1) })?;
+/// assert_eq!((lines.len(), lines[0].value.text.as_slice()), (1, &b"started"[..]));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TailFiles {
+    /// The files to follow.
+    pub pattern: Vec<u8>,
+    /// Which of them count.
+    pub selection: Selection,
+    /// Whether a first run leaves out what the files already hold.
+    pub from_end: bool,
+    /// With `false` the read ends once it has caught up.
+    pub follow: bool,
+    /// The name of the encoding of files without a byte-order mark, or `None` for raw bytes.
+    pub encoding: Option<String>,
+    /// Whether invalid bytes are an error. Otherwise they are replaced.
+    pub strict: bool,
+    /// A longer record is cut. Reading takes up to about six times as much memory.
+    pub max_line_bytes: usize,
+    /// A regular expression for the start of a record. Other lines belong to the record before.
+    pub multiline_start: Option<String>,
+    /// How long a file has to be still before its last multi-line record counts as complete.
+    pub multiline_timeout: Duration,
+    /// How to find a line's event time. With `None` it is the time of reading.
+    pub time: Option<LineTime>,
+}
+
+impl TailFiles {
+    /// Follows UTF-8 files from their beginning, and cuts lines at 10 MiB.
+    pub fn new(pattern: impl Into<Vec<u8>>) -> Self {
+        Self {
+            pattern: pattern.into(),
+            selection: Selection::default(),
+            from_end: false,
+            follow: true,
+            encoding: Some("utf-8".into()),
+            strict: false,
+            max_line_bytes: 10 << 20,
+            multiline_start: None,
+            multiline_timeout: Duration::from_secs(2),
+            time: None,
+        }
+    }
+}
+
+fn misconfigured(message: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Configuration, message)
+}
+
+impl UnboundedSource for TailFiles {
+    type Mark = TailMark;
+    type Reader = TailReader;
+
+    fn validate(&self) -> Result<()> {
+        TailReader::new(self).map(drop)
+    }
+
+    fn state_id(&self) -> Option<String> {
+        Some(format!(
+            "lines of {}",
+            crate::files::pattern_id(&self.pattern)
+        ))
+    }
+
+    fn open(&self, mark: Option<TailMark>) -> Result<TailReader> {
+        TailReader::new(self)?.resumed(mark)
+    }
+}

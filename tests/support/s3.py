@@ -1,0 +1,106 @@
+"""A real S3 server on loopback, and a proxy that disturbs the way to it."""
+
+import contextlib
+import http.client
+import http.server
+import os
+import threading
+import uuid
+from dataclasses import dataclass
+
+import boto3
+import botocore.config
+
+from support.servers import free_port, server, wait_for
+
+KEY_ID, SECRET = "test-key-id", "test-secret-a1b2c3"
+
+
+@dataclass
+class Bucket:
+    port: int
+    name: str
+
+    @property
+    def client(self):
+        return boto3.client(
+            "s3",
+            endpoint_url=f"http://127.0.0.1:{self.port}",
+            aws_access_key_id=KEY_ID,
+            aws_secret_access_key=SECRET,
+            region_name="us-east-1",
+            config=botocore.config.Config(proxies={}),
+        )
+
+    def put(self, *keys):
+        client = self.client
+        for key in keys:
+            client.put_object(Bucket=self.name, Key=key, Body=b"" if key.endswith("/") else b"abc")
+
+    def options(self, port=None):
+        return {
+            "s3_endpoint_url": f"http://127.0.0.1:{port or self.port}",
+            "s3_access_key_id": KEY_ID,
+            "s3_secret_access_key": SECRET,
+        }
+
+
+@contextlib.contextmanager
+def minio(binary, folder):
+    """Gives its port."""
+    port = free_port()
+    settings = {"ROOT_USER": KEY_ID, "ROOT_PASSWORD": SECRET, "BROWSER": "off", "UPDATE": "off"}
+    environment = {**os.environ, **{f"MINIO_{k}": v for k, v in settings.items()}}
+    command = [
+        binary,
+        "server",
+        "--quiet",
+        f"--address=127.0.0.1:{port}",
+        f"--certs-dir={folder}/certs",
+    ]
+    with server([*command, folder / "data"], port, folder / "log", env=environment):
+        wait_for(lambda: _is_ready(port), "MinIO to be ready")
+        yield port
+
+
+def _is_ready(port):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/minio/health/cluster")
+        return connection.getresponse().status == 200
+
+
+def new_bucket(port):
+    bucket = Bucket(port, f"b{uuid.uuid4().hex}")
+    bucket.client.create_bucket(Bucket=bucket.name)
+    return bucket
+
+
+class _Relay(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.requests.append(self.path)
+        answer = self.server.disturb(self)
+        if answer == "hang up":
+            return
+        if answer is None:
+            with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.to)) as to:
+                to.request("GET", self.path, headers=dict(self.headers))
+                response = to.getresponse()
+                answer = response.status, response.read()
+        self.send_response(answer[0])
+        self.end_headers()
+        self.wfile.write(answer[1])
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def proxy(port, disturb=lambda request: None):
+    """Passes a request on, unless `disturb` gives a status and a body for it, or `"hang up"`."""
+    with http.server.HTTPServer(("127.0.0.1", 0), _Relay) as relay:
+        relay.to, relay.disturb, relay.requests = port, disturb, []
+        threading.Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield relay
+        finally:
+            relay.shutdown()
