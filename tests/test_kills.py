@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import random
@@ -63,17 +64,25 @@ def arriving(write):
 
 
 def kill_again_and_again(journal, longest, *job):
-    """Yields after each kill. Most come up to `longest` seconds after the run's first output."""
-    rng = random.Random(5)
-    for _ in range(KILLS):
+    """Yields after each kill, which comes up to `longest` seconds after the run's start, its first
+    output or its first commit."""
+    rng, state = random.Random(5), job[3]
+    for kill in range(KILLS):
         journal.write("start")
-        size = os.path.getsize(journal.path)
+        has_output = functools.partial(journal.has, "out", since=os.path.getsize(journal.path))
         with jobs.process(*job) as running:
-            if rng.random() < 0.9:
-                jobs.wait_while_running(running, lambda: journal.has("out", since=size), "output")  # noqa: B023
+            if kill % 10 != 9:
+                jobs.wait_while_running(running, has_output, "output")
+            if kill % 10 in (1, 4, 7):
+                jobs.wait_while_running(running, changes(state.path), "a commit")
             time.sleep(rng.uniform(0, longest))
             assert running.is_alive()
         yield
+
+
+def changes(path):
+    before = os.stat(path).st_mtime_ns
+    return lambda: os.stat(path).st_mtime_ns != before
 
 
 def run_until(journal, condition, *job):
@@ -214,9 +223,7 @@ def test_windows_over_redis_lose_nothing(flags, state, journal, redis_url, repor
         redis.Redis.from_url(redis_url) as client,
         arriving(lambda n: client.xadd("events", {"n": n})) as made,
     ):
-        # The source's watermark trails by a second, so a run needs two before it can commit.
-        list(kill_again_and_again(journal, 4, *job))
-        assert client.xpending("events", "wellhead")["pending"] < len(set(in_windows(journal)))
+        list(kill_again_and_again(journal, 1.2, *job))
         wanted, last = set(made), client.xrevrange("events", count=1)[0][0]
 
         def all_are_written_and_acknowledged():

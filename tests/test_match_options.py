@@ -94,7 +94,9 @@ def test_a_marker_lets_the_files_of_its_own_folder_through(folder, state):
 def test_files_that_the_cursor_skips_are_counted_and_logged_once(folder, state, warnings):
     def skipped():
         p, twice = pipeline(), after_iterations(2)
-        p | MatchContinuously(folder / "*", 0.001, termination=twice, retention="recent", state=state)
+        p | MatchContinuously(
+            folder / "*", 0.001, termination=twice, retention="recent", state=state
+        )
         return metrics(p.run())["files_skipped"]
 
     put(folder, "a", modified=100)

@@ -253,7 +253,7 @@ def test_a_deleted_file_is_read_to_its_end_before_the_new_one_and_then_closed():
         assert job.lines(1) == ["unended"]
         descriptors = Path(f"/proc/{job.process.pid}/fd")
         wait_for(
-            lambda: "deleted" not in str([*map(os.path.realpath, descriptors.iterdir())]), "it"
+            lambda: "(deleted)" not in str([*map(os.path.realpath, descriptors.iterdir())]), "it"
         )
 
 

@@ -18,6 +18,8 @@ use crate::files::as_path;
 
 /// A listing can miss a file that is being renamed or copied. After this many, it is not that.
 const MOST_MISSES: u8 = 3;
+/// Misses that come sooner than this after one another count as one.
+const MISS_LASTS: Duration = Duration::from_secs(1);
 /// How long a file that is gone is remembered, in case its folder comes back.
 const FORGET_AFTER: Duration = Duration::from_secs(3600);
 
@@ -157,7 +159,18 @@ impl<'a> Scan<'a> {
         // A track that has read more is the surer of its file, so it chooses first.
         orphans.sort_by_key(|id| std::cmp::Reverse(self.tracks[id].place.anchor.offset));
         let mut by_family: HashMap<_, Vec<_>> = HashMap::new();
-        for &index in self.strangers.iter().filter(|_| !orphans.is_empty()) {
+        // An archive may be unfinished for as long as its plain form is there.
+        let is_whole = |index: &&usize| {
+            let path = &self.files[**index].path;
+            let plain = unpacked_name(path);
+            !(plain != path && self.shadows.contains(index) && shadowed.contains(plain))
+        };
+        for &index in self
+            .strangers
+            .iter()
+            .filter(|_| !orphans.is_empty())
+            .filter(is_whole)
+        {
             by_family
                 .entry(family_of(&self.files[index].path))
                 .or_default()
@@ -178,18 +191,21 @@ impl<'a> Scan<'a> {
         let mut found = HashMap::new();
         // Files on two devices may have one identity, so those that have kept their path go first.
         for may_have_moved in [false, true] {
-            for (&id, Track { place, .. }) in self.tracks.iter() {
+            for (&id, track @ Track { place, .. }) in self.tracks.iter() {
                 let Some(identity) = place.identity.filter(|_| !found.contains_key(&id)) else {
                     continue;
                 };
+                // Where nothing was read, no content shows that the inode was not used again.
+                let follows = may_have_moved && (place.has_content() || track.file.is_some());
                 let mut same = by_identity.get(&identity).into_iter().flatten().copied();
                 let index = same.find(|index| {
-                    (may_have_moved || self.files[*index].path == place.path)
+                    (follows || self.files[*index].path == place.path)
                         && self.strangers.remove(index)
                 });
                 if let Some(index) = index {
                     found.insert(id, index);
                 } else if may_have_moved
+                    && !by_identity.contains_key(&identity)
                     && let Some(file) = self.listing.find(&place.path, identity, place.misses == 0)
                 {
                     found.insert(id, self.files.len());
@@ -233,7 +249,7 @@ impl<'a> Scan<'a> {
         let Some(track) = self
             .tracks
             .get_mut(&id)
-            .filter(|track| track.place.misses < MOST_MISSES)
+            .filter(|track| track.place.misses < MOST_MISSES && track.place.has_content())
         else {
             return false;
         };
@@ -259,14 +275,19 @@ impl<'a> Scan<'a> {
         });
         for index in copies {
             let copy = &self.files[index];
-            if let Some(Some(anchor)) = self
+            match self
                 .listing
                 .files
                 .or_skip(&copy.path, place_in(copy, &track.place))
             {
-                track.place.anchor = anchor;
-                track.found_at(copy);
-                return self.strangers.remove(&index);
+                Some(Some(anchor)) => {
+                    track.place.anchor = anchor;
+                    track.found_at(copy);
+                    return self.strangers.remove(&index);
+                }
+                Some(None) => {}
+                // It may be the copy, so it is not new until the next scan has looked.
+                None => drop(self.shadows.insert(index)),
             }
         }
         false
@@ -281,12 +302,16 @@ impl<'a> Scan<'a> {
             .drained
             .is_some_and(|(stamp, end)| Some(stamp) == track.stamp && end == End::Final);
         let unread = track.backlog(Duration::ZERO);
-        track.place.misses = track.place.misses.saturating_add(1);
+        let is_first = track.place.misses == 0;
+        if track.missed.is_none_or(|at| at.elapsed() >= MISS_LASTS) {
+            (track.place.misses, track.missed) =
+                (track.place.misses.saturating_add(1), Some(Instant::now()));
+        }
         track.place.is_retired = true;
         // What was deleted is read through its handle for as long as its writer may go on.
         let stamp = track.file.as_ref().and_then(|file| file.metadata().ok());
         track.note_stamp(stamp.as_ref().map(Stamp::of));
-        if track.place.misses == 1 {
+        if is_first {
             track.changed = Instant::now();
         }
         if is_done && track.changed.elapsed() >= ROTATION_WAIT {
@@ -298,11 +323,10 @@ impl<'a> Scan<'a> {
             );
         }
         let may_return = track.place.identity.is_some() && track.changed.elapsed() < FORGET_AFTER;
-        let misses = track.place.misses;
-        if misses >= MOST_MISSES && track.file.is_none() && !may_return {
+        if track.place.misses >= MOST_MISSES && track.file.is_none() && !may_return {
             self.tracks.remove(&id);
         }
-        misses == 1
+        is_first
     }
 
     /// Gives a track to each file that is left.

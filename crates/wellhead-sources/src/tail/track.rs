@@ -42,6 +42,13 @@ pub(super) struct Place {
     pub(super) misses: u8,
 }
 
+impl Place {
+    /// Whether anything would be repeated if it were forgotten.
+    pub(super) fn has_content(&self) -> bool {
+        self.anchor.offset > 0 || self.finished.is_some()
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Track {
     pub(super) place: Place,
@@ -51,6 +58,8 @@ pub(super) struct Track {
     pub(super) stamp: Option<Stamp>,
     /// When a scan last found it changed or gone.
     pub(super) changed: Instant,
+    /// When its last miss was counted.
+    pub(super) missed: Option<Instant>,
     /// Its stamp when it was last read to its end, and how sure that end was.
     pub(super) drained: Option<(Stamp, End)>,
     pub(super) is_gzip: bool,
@@ -64,6 +73,7 @@ impl Track {
             file: None,
             stamp: None,
             changed: Instant::now(),
+            missed: None,
             drained: None,
             is_gzip: false,
             times: None,
@@ -85,7 +95,7 @@ impl Track {
         if place.identity != Some(file.identity) {
             (place.identity, self.file, self.drained) = (Some(file.identity), None, None);
         }
-        place.misses = 0;
+        (place.misses, self.missed) = (0, None);
         self.note_stamp(Some(file.stamp));
     }
 
