@@ -1,6 +1,7 @@
 """Watches a folder, and prints the name and line count of each new file.
 
-With no folder, it drops sample files into a scratch folder while it runs, and ends by itself.
+With no folder, it drops sample files into a scratch folder while it runs, follows a log of that
+through a rotation beside them, and ends by itself.
 """
 
 import argparse
@@ -37,14 +38,24 @@ def count_lines(file: FileMetadata) -> Iterator[tuple[str, int]]:
     yield os.path.basename(file.path), lines + (last not in b"\r\n")
 
 
-def show(name: str, lines: int) -> None:
-    sys.stdout.buffer.write(os.fsencode(f"{name}: {lines} line{'s' * (lines != 1)}\n"))
+def say(text: str) -> None:
+    sys.stdout.buffer.write(os.fsencode(f"{text}\n"))
     sys.stdout.buffer.flush()
 
 
-def watch(folder: Path, termination: wellhead.TerminationCondition) -> None:
-    # A pattern has no escapes, but a wildcard in brackets stands for itself.
-    pattern = re.sub(r"[*?[]", r"[\g<0>]", str(folder)) + "/*"
+def show(name: str, lines: int) -> None:
+    say(f"{name}: {lines} line{'s' * (lines != 1)}")
+
+
+def escaped(path: Path) -> str:
+    """A pattern has no escapes, but a wildcard in brackets stands for itself."""
+    return re.sub(r"[*?[]", r"[\g<0>]", str(path))
+
+
+def watch(
+    folder: Path, termination: wellhead.TerminationCondition, log: Path | None = None
+) -> None:
+    pattern = escaped(folder) + "/*"
     with beam.Pipeline(runner="FnApiRunner", argv=[]) as pipeline:
         (
             pipeline
@@ -53,10 +64,17 @@ def watch(folder: Path, termination: wellhead.TerminationCondition) -> None:
             | beam.FlatMap(count_lines)
             | beam.MapTuple(show)
         )
+        if log is not None:
+            lines = pipeline | wellhead.TailFiles(escaped(log) + "*", 0.2, max_read_time=6)
+            lines | "Say" >> beam.Map(lambda line: say(f"[log] {line.text}"))
 
 
-def drop_samples(staging: Path, folder: Path) -> None:
+def drop_samples(staging: Path, folder: Path, log: Path) -> None:
     for name, lines in SAMPLES.items():
+        if name == "readings.tsv":
+            log.rename(f"{log}.1")
+        with open(log, "a") as file:
+            print("delivering", name, file=file)
         (staging / name).write_text("a line\n" * lines)
         # A rename makes the file appear whole.
         (staging / name).rename(folder / name)
@@ -80,8 +98,10 @@ def main() -> None:
         folder = Path(scratch, "inbox")
         folder.mkdir()
         print("Dropping sample files into a scratch folder.", file=sys.stderr)
-        threading.Thread(target=drop_samples, args=(Path(scratch), folder), daemon=True).start()
-        watch(folder, wellhead.after_time_since_new_output(3))
+        log = Path(scratch, "courier.log")
+        arguments = Path(scratch), folder, log
+        threading.Thread(target=drop_samples, args=arguments, daemon=True).start()
+        watch(folder, wellhead.after_time_since_new_output(3), log)
 
 
 if __name__ == "__main__":

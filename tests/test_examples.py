@@ -32,6 +32,10 @@ def test_with_no_folder_it_prints_the_samples_and_ends():
         output, _ = make.communicate()
     assert make.returncode == 0
     assert sorted(output.splitlines()) == [
+        "[log] delivering access.log",
+        "[log] delivering notes.txt",
+        "[log] delivering orders.csv",
+        "[log] delivering readings.tsv",
         "access.log: 120 lines",
         "notes.txt: 1 line",
         "orders.csv: 3 lines",
@@ -67,6 +71,25 @@ def test_the_windowed_example_counts_every_event(runner):
     assert "Traceback" not in errors
     counts = collections.Counter(line.split(" ", 1)[1] for line in output.splitlines())
     assert counts == {"door: 2": 6, "fan: 20": 6, "pump: 200": 6}
+
+
+def test_a_logs_errors_are_counted_on_prism_while_it_is_written(tmp_path):
+    def write(*records):
+        with open(tmp_path / "app.log", "a") as log:
+            log.writelines(f"2024-05-01 10:{record}\n" for record in records)
+
+    write("00:01 ERROR a\n  an ERROR in its trace", "01:02 INFO b", "00:59 ERROR c", "01:30 INFO d")
+    command = [sys.executable, ROOT / "examples" / "count_log_errors.py", tmp_path / "app.log"]
+    flags = ["--runner=PrismRunner", f"--prism_location={installed('prism')}", "--streaming"]
+    options = {"stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen([*command, f"--state={tmp_path}/db", *flags], **options) as job:
+        try:
+            assert job.stdout.readline() == "2024-05-01 10:00:00 errors: 2\n"
+            (tmp_path / "app.log").rename(tmp_path / "app.log.1")
+            write("01:40 ERROR e", "02:30 INFO f")
+            assert job.stdout.readline() == "2024-05-01 10:01:00 errors: 1\n"
+        finally:
+            os.killpg(job.pid, signal.SIGKILL)
 
 
 def test_beams_watch_repeats_files_after_kills_and_ours_does_not():
