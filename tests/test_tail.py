@@ -1,5 +1,6 @@
 """TailFiles and `wellhead tail`."""
 
+import bz2
 import codecs
 import datetime
 import gzip
@@ -117,6 +118,7 @@ def test_invalid_bytes_are_replaced_and_counted_or_refused_or_passed_on(warnings
     assert texts(encoding=None) == [b"ok", b"\x80caf\xe9"]
     with pytest.raises(ValueError, match='byte 3 of "in/a" is not valid'):
         texts(errors="strict")
+    assert run("tail", "in", "--errors=strict", code=1).stdout == b"ok\n"
 
 
 def test_a_long_line_is_cut_between_characters_and_counted():
@@ -281,10 +283,61 @@ def test_a_file_that_is_renamed_to_any_name_in_its_folder_is_finished():
     assert once() == "b\nc\n"
 
 
+@pytest.mark.parametrize("name", ["worker-1.log", "node-1"])
+def test_a_name_with_a_number_is_followed_through_a_copy(name):
+    append(name, "a\n")
+    assert once(pattern=f"in/{name}") == "a\n"
+    append(name, "b\n")
+    shutil.copy(f"in/{name}", f"in/{name}.1")
+    Path("in", name).write_text("c\n")
+    assert once(pattern=f"in/{name}") == "b\nc\n"
+
+
+@pytest.mark.parametrize("successor", ["data-20240101.csv", "data-20240102.csv"])
+def test_a_shorter_file_with_the_same_first_line_is_new(successor):
+    append("data-20240101.csv", "head\n" + numbered(range(9)))
+    once(pattern="in")
+    os.remove("in/data-20240101.csv")
+    append(successor, "head\nnew\n")
+    assert once(pattern="in") == "head\nnew\n"
+
+
+def test_dated_rotations_are_read_oldest_first_and_another_workers_log_is_not():
+    append("app.log", "a\n")
+    once()
+    for day, line in enumerate("bc", 1):
+        append("app.log", f"{line}\n")
+        os.utime("in/app.log", (day, day))
+        os.rename("in/app.log", f"in/app-2024-05-0{day}.log")
+    append("app.log", "d\n")
+    append("app-2.log", "not ours\n")
+    assert once() == "b\nc\nd\n"
+
+
+def test_a_first_run_reads_rotations_oldest_first_and_not_its_own_output():
+    for age, name in enumerate(["app.log", "app.log.1", "app.log.2"]):
+        append(name, f"{age}\n")
+        os.utime(f"in/{name}", (99 - age, 99 - age))
+    with open("in/out", "wb") as out:
+        run("tail", "in", "--for=0.3", "--interval=10ms", stdout=out)
+    assert Path("in/out").read_text() == "2\n1\n0\n"
+
+
+def test_a_file_that_gets_its_proper_name_in_a_new_folder_is_not_taken_for_rotated():
+    assert once(pattern="later") == ""
+    append("app.tmp", "a\n")
+    os.rename("in", "later")
+    assert once(pattern="later") == "a\n"
+    Path("later/app.tmp").rename("later/app.log").write_text("a\nhalf")
+    os.utime("later/app.log", (5, 5))
+    assert once(pattern="later") == ""
+
+
 def test_what_is_no_plain_file_or_gzip_is_left_out_and_a_cut_archive_is_read_as_far_as_it_goes():
     os.mkfifo("in/pipe")
     os.symlink("loop", "in/loop")
     append("a.xz", b"\xfd7zXZ\0\nnoise\n")
+    append("a.bz2", bz2.compress(b"x\n" * 99, 1) + b"\n")
     append("b.gz", gzip.compress(b"one\ntwo\n")[:-4])
     os.utime("in/b.gz", (5, 5))
     done = run("tail", "in", "--once")

@@ -50,7 +50,11 @@ impl Job {
             (rules(&arguments.include), rules(&arguments.exclude));
         (selection.recursive, selection.skip_temporary) =
             (arguments.recursive, arguments.skip_temporary);
-        selection.state_file.clone_from(&arguments.state);
+        // Output that is sent to a matching file would otherwise feed on itself.
+        let output = Path::new("/dev/stdout").canonicalize().ok();
+        selection
+            .own_files
+            .extend(arguments.state.clone().into_iter().chain(output));
         selection.validate().map_err(usage)?;
         let mut driver = Driver::new();
         if let Some(path) = &arguments.state {

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;
 use wellhead::driver::ReadOptions;
+use wellhead::files::Glob;
 use wellhead::read::UnboundedSource;
 use wellhead::tail::{Line, LineTime, TailFiles};
 use wellhead::{Error, ErrorKind, Timestamped};
@@ -21,7 +22,13 @@ const FLAWS: [&str; 3] = [
 ];
 
 fn source_of(job: &Job, arguments: &TailArguments) -> TailFiles {
-    let mut source = TailFiles::new(resolved(&job.pattern));
+    // The tailer finds out by itself whether a plain name is a folder's, which may change.
+    let is_plain = Glob::escape(&job.pattern) == job.pattern;
+    let mut source = TailFiles::new(if is_plain {
+        job.pattern.clone()
+    } else {
+        resolved(&job.pattern)
+    });
     source.selection = job.selection.clone();
     (source.from_end, source.follow) = (arguments.start == "end", !arguments.once);
     source.encoding = (!arguments.raw).then(|| arguments.encoding.clone());

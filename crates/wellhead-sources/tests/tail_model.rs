@@ -14,7 +14,7 @@ use flate2::write::GzEncoder;
 use wellhead_core::read::{Budget, CheckpointMark, ReadStatus, UnboundedReader, UnboundedSource};
 use wellhead_sources::tail::{TailFiles, TailMark, TailReader};
 
-const NAMES: [&str; 2] = ["a.log", "b.log"];
+const NAMES: [&str; 2] = ["a.log", "b-1.log"];
 
 struct World {
     rng: Rng,

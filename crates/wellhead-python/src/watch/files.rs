@@ -62,7 +62,7 @@ impl From<Rules> for Selection {
         let mut selection = Self::default();
         (selection.include, selection.exclude) = (rules.include, rules.exclude);
         (selection.recursive, selection.skip_temporary) = (rules.recursive, rules.skip_temporary);
-        selection.state_file = rules.state_file;
+        selection.own_files.extend(rules.state_file);
         selection
     }
 }

@@ -36,8 +36,9 @@ pub struct Selection {
     /// start with `.`, `_` or `beam-temp-`, or end with `.tmp`, `.temp`, `.part`, `.partial`,
     /// `.crdownload`, `.swp`, `._COPYING_` or `~`.
     pub skip_temporary: bool,
-    /// The job's own state file, which is left out with its journal and locks.
-    pub state_file: Option<PathBuf>,
+    /// Files that the job itself writes, such as its state. They are left out, with their journals
+    /// and locks.
+    pub own_files: Vec<PathBuf>,
 }
 
 /// A pattern under a [`Selection`].
@@ -51,7 +52,7 @@ pub(crate) struct Selected {
     include: Vec<Glob>,
     exclude: Vec<Glob>,
     skip_temporary: bool,
-    state_file: Option<PathBuf>,
+    own_files: Vec<PathBuf>,
 }
 
 fn name_start(path: &[u8]) -> usize {
@@ -67,11 +68,11 @@ fn is_temporary(name: &[u8]) -> bool {
             .any(|end| name.ends_with(end.as_bytes()))
 }
 
-fn is_state(path: &Path, state: &Path) -> Option<bool> {
+fn belongs_to(path: &Path, own: &Path) -> Option<bool> {
     let suffix = path
         .file_name()?
         .as_bytes()
-        .strip_prefix(state.file_name()?.as_bytes())?;
+        .strip_prefix(own.file_name()?.as_bytes())?;
     let is_lock = suffix.starts_with(b"-") && suffix.ends_with(b".lock");
     let folder = |path| {
         std::path::absolute(path)
@@ -80,7 +81,7 @@ fn is_state(path: &Path, state: &Path) -> Option<bool> {
             .canonicalize()
             .ok()
     };
-    Some((is_lock || matches!(suffix, b"" | b"-journal")) && folder(path)? == folder(state)?)
+    Some((is_lock || matches!(suffix, b"" | b"-journal")) && folder(path)? == folder(own)?)
 }
 
 impl Selection {
@@ -107,7 +108,7 @@ impl Selection {
             include: self.include.iter().map(compile).collect::<Result<_>>()?,
             exclude: self.exclude.iter().map(compile).collect::<Result<_>>()?,
             skip_temporary: self.skip_temporary,
-            state_file: self.state_file.clone(),
+            own_files: self.own_files.clone(),
         })
     }
 }
@@ -142,7 +143,9 @@ impl Selected {
                 .chain([below])
                 .any(|part| rule_matches(rule, part))
         }) || (self.skip_temporary && below.split(|&byte| byte == b'/').any(is_temporary))
-            || (self.state_file.as_ref())
-                .is_some_and(|state| is_state(as_path(path), state) == Some(true))
+            || self
+                .own_files
+                .iter()
+                .any(|own| belongs_to(as_path(path), own) == Some(true))
     }
 }

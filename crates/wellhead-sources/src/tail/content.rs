@@ -14,11 +14,10 @@ pub(super) const SPAN: usize = 1024;
 const SMALLEST_READ: usize = 64 << 10;
 
 const GZIP: &[u8] = b"\x1f\x8b\x08";
-/// How Zstandard, xz, bzip2, LZ4 and zip files start.
-const OTHER_ARCHIVES: [&[u8]; 5] = [
+/// How Zstandard, xz, LZ4 and zip files start.
+const OTHER_ARCHIVES: [&[u8]; 4] = [
     b"\x28\xb5\x2f\xfd",
     b"\xfd7zXZ\0",
-    b"BZh91AY&SY",
     b"\x04\x22\x4d\x18",
     b"PK\x03\x04",
 ];
@@ -80,7 +79,8 @@ impl Window {
         At(Arc::clone(file), 0)
             .take(SPAN as u64)
             .read_to_end(&mut head)?;
-        if OTHER_ARCHIVES.iter().any(|magic| head.starts_with(magic)) {
+        let is_bzip2 = head.starts_with(b"BZh") && head.get(4..10) == Some(b"1AY&SY");
+        if is_bzip2 || OTHER_ARCHIVES.iter().any(|magic| head.starts_with(magic)) {
             return Err(io::Error::other(
                 "it is an archive, and only gzip is unpacked",
             ));

@@ -148,7 +148,11 @@ impl TimeParser {
     }
 }
 
-pub(super) fn micros(time: jiff::Timestamp) -> Timestamp {
+pub(super) fn now() -> Timestamp {
+    micros(jiff::Timestamp::now())
+}
+
+fn micros(time: jiff::Timestamp) -> Timestamp {
     Timestamp::from_micros(time.as_microsecond())
 }
 

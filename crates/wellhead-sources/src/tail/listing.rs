@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wellhead_core::Result;
 
 use super::{TailFiles, misconfigured};
-use crate::files::{Glob, Lister, LocalFiles, Selected, as_path};
+use crate::files::{Glob, Lister, LocalFiles, Selected, Selection, as_path};
 
 /// Tells a file from others under any name. The device is left out, because its number changes
 /// between mounts. The time of birth is there because inodes are used again.
@@ -85,12 +85,83 @@ pub(super) fn family_of(path: &[u8]) -> Vec<u8> {
     NUMBERED.replace(unpacked_name(path), b"$1").into_owned()
 }
 
-pub(super) struct Listing {
-    pub(super) files: LocalFiles,
+/// The names from which a rotation may have made `path`. `node-1.1` comes of `node-1` or of `node`.
+pub(super) fn rotated_from(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
+    let plain = unpacked_name(path);
+    let digits = plain
+        .iter()
+        .rev()
+        .take_while(|byte| byte.is_ascii_digit())
+        .count();
+    let unnumbered = plain[..plain.len() - digits]
+        .strip_suffix(b".")
+        .filter(|_| digits > 0);
+    let mut names = vec![
+        plain.to_vec(),
+        unnumbered.unwrap_or(plain).to_vec(),
+        family_of(path),
+    ];
+    names.dedup();
+    names.into_iter().filter(move |name| name != path)
+}
+
+/// Whether `path`, which [comes of](rotated_from) `original`, is to be read for the sake of that. A
+/// `worker-2.log` is more likely the log of another worker.
+fn is_surely_rotated(path: &[u8], original: &[u8]) -> bool {
+    let shared = path
+        .iter()
+        .zip(original)
+        .take_while(|(a, b)| a == b)
+        .count();
+    let digits = path[shared..]
+        .iter()
+        .filter(|byte| byte.is_ascii_digit())
+        .count();
+    shared == original.len() || digits >= 8 || path[..shared].ends_with(b".")
+}
+
+struct Pattern {
     selected: Selected,
     glob: Glob,
-    /// The pattern, with any ending.
+    /// The pattern, with anything in place of its extension.
     wider: Vec<u8>,
+}
+
+impl Pattern {
+    fn new(pattern: &[u8], selection: &Selection) -> Result<Self> {
+        let selected = selection.over(pattern)?;
+        let glob = Glob::new(&selected.listing)?;
+        let text = glob.pattern();
+        let letters = text
+            .iter()
+            .rev()
+            .take_while(|byte| byte.is_ascii_alphabetic())
+            .count();
+        let mut wider = text[..text.len() - letters]
+            .strip_suffix(b".")
+            .unwrap_or(text)
+            .to_vec();
+        if !wider.ends_with(b"*") {
+            wider.push(b'*');
+        }
+        Ok(Self {
+            selected,
+            glob,
+            wider,
+        })
+    }
+
+    fn asks_for(&self, path: &[u8]) -> bool {
+        self.glob.matches(path) && self.selected.includes(path)
+    }
+}
+
+pub(super) struct Listing {
+    pub(super) files: LocalFiles,
+    given: Vec<u8>,
+    pattern: Pattern,
+    /// What the pattern means while it is the name of a folder.
+    folder: Pattern,
 }
 
 impl Listing {
@@ -101,22 +172,12 @@ impl Listing {
                 "only local files can be tailed, not {pattern:?}"
             )));
         }
-        let selected = source.selection.over(&source.pattern)?;
-        let glob = Glob::new(&selected.listing)?;
-        let mut wider = glob.pattern().to_vec();
-        if !wider.ends_with(b"*") {
-            wider.push(b'*');
-        }
         Ok(Self {
             files: LocalFiles::default(),
-            selected,
-            glob,
-            wider,
+            given: source.pattern.clone(),
+            pattern: Pattern::new(&source.pattern, &source.selection)?,
+            folder: Pattern::new(&[&source.pattern[..], b"/"].concat(), &source.selection)?,
         })
-    }
-
-    fn asks_for(&self, path: &[u8]) -> bool {
-        self.glob.matches(path) && self.selected.includes(path)
     }
 
     /// The file at `path`, with its device, unless it is a pipe or the like, which could block.
@@ -134,9 +195,19 @@ impl Listing {
     /// Each file once, however many links it has, in the order of their paths.
     pub(super) fn list(&self) -> Result<Vec<Candidate>> {
         let mut found = Vec::new();
-        self.files.list(&self.wider, &mut |path, _| {
-            let matches = self.asks_for(path);
-            if (matches || self.asks_for(&family_of(path))) && !self.selected.excludes(path) {
+        let is_folder = as_path(&self.given).is_dir() && !self.given.ends_with(b"/");
+        let pattern = if is_folder {
+            &self.folder
+        } else {
+            &self.pattern
+        };
+        self.files.list(&pattern.wider, &mut |path, _| {
+            let matches = pattern.asks_for(path);
+            let is_rotated = || {
+                rotated_from(path)
+                    .any(|name| pattern.asks_for(&name) && is_surely_rotated(path, &name))
+            };
+            if (matches || is_rotated()) && !pattern.selected.excludes(path) {
                 found.extend(self.describe(path, matches));
             }
             Ok(())

@@ -8,6 +8,7 @@ mod records;
 mod scan;
 mod text;
 mod track;
+mod visit;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -10,7 +10,9 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::content::{Anchor, SPAN, Window};
-use super::listing::{Candidate, Identity, Listing, Stamp, family_of, open, unpacked_name};
+use super::listing::{
+    Candidate, Identity, Listing, Stamp, family_of, open, rotated_from, unpacked_name,
+};
 use super::records::End;
 use super::text::Text;
 use super::track::{Place, ROTATION_WAIT, Track, Tracks};
@@ -60,7 +62,8 @@ fn place_in(copy: &Candidate, place: &Place) -> io::Result<Option<Anchor>> {
         return Ok(None);
     }
     let reached = anchor_of(copy, place.anchor.offset)?;
-    let is_shorter = reached.offset < place.anchor.offset;
+    // A shorter file under the same name is a new one.
+    let is_shorter = reached.offset < place.anchor.offset && copy.path != place.path;
     let is_copy =
         reached == place.anchor || (is_shorter && window_at(copy, place.earlier)?.is_some());
     Ok(is_copy.then_some(reached))
@@ -158,7 +161,7 @@ impl<'a> Scan<'a> {
         }
         // A track that has read more is the surer of its file, so it chooses first.
         orphans.sort_by_key(|id| std::cmp::Reverse(self.tracks[id].place.anchor.offset));
-        let mut by_family: HashMap<_, Vec<_>> = HashMap::new();
+        let mut by_original: HashMap<_, Vec<_>> = HashMap::new();
         // An archive may be unfinished for as long as its plain form is there.
         let is_whole = |index: &&usize| {
             let path = &self.files[**index].path;
@@ -171,14 +174,14 @@ impl<'a> Scan<'a> {
             .filter(|_| !orphans.is_empty())
             .filter(is_whole)
         {
-            by_family
-                .entry(family_of(&self.files[index].path))
-                .or_default()
-                .push(index);
+            let path = &self.files[index].path;
+            for name in rotated_from(path).chain([path.clone()]) {
+                by_original.entry(name).or_default().push(index);
+            }
         }
         let mut is_unsettled = false;
         for id in orphans {
-            is_unsettled |= !self.take_copy(id, &by_family) && self.note_miss(id);
+            is_unsettled |= !self.take_copy(id, &by_original) && self.note_miss(id);
         }
         is_unsettled
     }
@@ -229,10 +232,8 @@ impl<'a> Scan<'a> {
             .collect();
         for &index in &self.strangers {
             let copy = &self.files[index];
-            for name in [unpacked_name(&copy.path), &family_of(&copy.path)] {
-                let Some(original) = by_path.get(name).filter(|_| name != copy.path) else {
-                    continue;
-                };
+            for original in rotated_from(&copy.path).filter_map(|name| by_path.get(name.as_slice()))
+            {
                 suspect.insert(original.path.clone());
                 if is_shadow(copy, original) {
                     self.shadows.insert(index);
@@ -245,7 +246,7 @@ impl<'a> Scan<'a> {
     }
 
     /// Moves a track whose file is gone to a copy of it, if there is one.
-    fn take_copy(&mut self, id: u64, by_family: &HashMap<Vec<u8>, Vec<usize>>) -> bool {
+    fn take_copy(&mut self, id: u64, by_original: &HashMap<Vec<u8>, Vec<usize>>) -> bool {
         let Some(track) = self
             .tracks
             .get_mut(&id)
@@ -253,23 +254,24 @@ impl<'a> Scan<'a> {
         else {
             return false;
         };
-        let (place, family) = (&track.place, family_of(&track.place.path));
+        let place = &track.place;
         // A file in its place is the same one only after a restart, as when a disk has been copied.
         let was_seen = track.stamp.is_some() || place.misses > 0 || place.identity.is_none();
-        let mut copies: Vec<_> = by_family
-            .get(&family)
-            .into_iter()
-            .flatten()
-            .copied()
+        let named_after = |name: &[u8]| by_original.get(name).into_iter().flatten().copied();
+        let path_of = |index: usize| self.files[index].path.as_slice();
+        let own =
+            named_after(&place.path).filter(|&index| path_of(index) != place.path || !was_seen);
+        // What has been rotated once is only renamed after that, which keeps its identity, or packed.
+        let family = family_of(&place.path);
+        let packed =
+            named_after(&family).filter(|&index| unpacked_name(path_of(index)) != path_of(index));
+        let mut copies: Vec<_> = own
+            .chain(packed)
+            .filter(|index| self.strangers.contains(index))
             .collect();
-        copies.retain(|index| {
-            let path = &self.files[*index].path;
-            let is_rotated = *path != family && (*path != place.path || place.is_retired);
-            self.strangers.contains(index) && (is_rotated || (*path == place.path && !was_seen))
-        });
         copies.sort_by_key(|&index| {
             (
-                self.files[index].path == family,
+                path_of(index) == place.path,
                 self.files[index].stamp.modified,
             )
         });
@@ -332,6 +334,12 @@ impl<'a> Scan<'a> {
     /// Gives a track to each file that is left.
     pub(super) fn add_newcomers(self, newcomers: Newcomers) {
         let mut next = self.tracks.keys().next_back().map_or(0, |last| last + 1);
+        let paths: HashSet<_> = self
+            .files
+            .iter()
+            .filter(|_| !self.strangers.is_empty())
+            .map(|file| &file.path)
+            .collect();
         for (index, file) in self.files.iter().enumerate() {
             if !self.strangers.contains(&index) || self.shadows.contains(&index) {
                 continue;
@@ -345,7 +353,10 @@ impl<'a> Scan<'a> {
                 continue;
             };
             place.path.clone_from(&file.path);
-            place.is_retired = !file.matches || unpacked_name(&file.path) != file.path;
+            let is_beside_its_original = rotated_from(&file.path)
+                .any(|name| file.path.starts_with(&name) && paths.contains(&name));
+            place.is_retired =
+                !file.matches || unpacked_name(&file.path) != file.path || is_beside_its_original;
             // The unfinished last line of an old rotation is as old as the rest.
             let is_old = !file.matches && newcomers != Newcomers::Read;
             place.excess.of_line |= is_old && place.anchor.offset < file.stamp.size;

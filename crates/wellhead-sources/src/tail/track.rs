@@ -11,7 +11,7 @@ use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
 use super::content::Anchor;
 use super::event_time::FileTimes;
-use super::listing::{Candidate, Identity, Stamp};
+use super::listing::{Candidate, Identity, Stamp, family_of};
 use super::records::{End, Excess};
 
 /// A rotated or deleted file has to be still for this long before it counts as finished. Its writer
@@ -90,7 +90,10 @@ impl Track {
     pub(super) fn found_at(&mut self, file: &Candidate) {
         let place = &mut self.place;
         if place.path != file.path {
-            (place.path, place.is_retired) = (file.path.clone(), true);
+            place.is_retired = !file.matches || family_of(&file.path) != file.path;
+            place.path.clone_from(&file.path);
+        } else if place.misses > 0 {
+            place.is_retired = !file.matches;
         }
         if place.identity != Some(file.identity) {
             (place.identity, self.file, self.drained) = (Some(file.identity), None, None);

@@ -1,0 +1,219 @@
+//! One file's turn: from its bytes to lines with event times.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use regex::bytes::Regex;
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
+
+use super::content::{Filled, Window};
+use super::event_time::{EventClock, now, regex};
+use super::listing::Stamp;
+use super::records::{End, Splitter};
+use super::text::Text;
+use super::track::Track;
+use super::{Line, TailFiles, misconfigured};
+use crate::files::as_path;
+
+/// How much of one file is read before the next has its turn.
+const QUANTUM: u64 = 256 << 10;
+
+/// How a source's files are to be understood.
+pub(super) struct Format {
+    pub(super) text: Text,
+    pub(super) multiline_start: Option<Regex>,
+    /// How long a multi-line record waits for more lines.
+    pub(super) quiet: Duration,
+    pub(super) clock: Option<EventClock>,
+    limit: usize,
+    strict: bool,
+}
+
+impl Format {
+    pub(super) fn new(source: &TailFiles) -> Result<Self> {
+        if source.max_line_bytes == 0 {
+            return Err(misconfigured(
+                "the limit on a line's length must be at least 1",
+            ));
+        }
+        let at_start = |expression| {
+            // On its own first, so that an error shows what the user wrote.
+            regex(expression, "the multi-line start")?;
+            regex(&format!(r"\A(?:{expression})"), "the multi-line start")
+        };
+        Ok(Self {
+            text: Text::named(source.encoding.as_deref())?,
+            multiline_start: source
+                .multiline_start
+                .as_deref()
+                .map(at_start)
+                .transpose()?,
+            quiet: if source.follow {
+                source.multiline_timeout
+            } else {
+                Duration::ZERO
+            },
+            clock: source
+                .time
+                .as_ref()
+                .map(|time| EventClock::new(time, now()))
+                .transpose()?,
+            limit: source.max_line_bytes,
+            strict: source.strict,
+        })
+    }
+}
+
+/// Why a visit gave no more records.
+pub(super) enum Pause {
+    BudgetSpent,
+    TurnOver,
+    /// The file has been read to this end.
+    Drained(End),
+    Rewritten,
+    /// The next line is not valid, and the source is strict.
+    Invalid(Error),
+    Unreadable(io::Error),
+}
+
+pub(super) struct Visit {
+    pub(super) track: u64,
+    pub(super) window: Window,
+    /// Set once the window has reached the end of the file.
+    pub(super) end: Option<End>,
+    path: Arc<Path>,
+    until: u64,
+}
+
+impl Visit {
+    pub(super) fn new(track: u64, path: &[u8], window: Window) -> Self {
+        Self {
+            track,
+            path: as_path(path).into(),
+            until: window.offset() + QUANTUM,
+            window,
+            end: None,
+        }
+    }
+
+    /// Reads on, until `batch` has `most` records.
+    pub(super) fn read(
+        &mut self,
+        track: &mut Track,
+        format: &mut Format,
+        watermark: Timestamp,
+        batch: &mut Vec<Timestamped<Line>>,
+        most: usize,
+    ) -> Pause {
+        loop {
+            if let Err(error) = self.take_records(track, format, watermark, batch, most) {
+                return Pause::Invalid(error);
+            } else if batch.len() >= most {
+                return Pause::BudgetSpent;
+            } else if let Some(end) = self.end {
+                // With nothing left over, no waiting can complete a record.
+                return Pause::Drained(if self.window.unread().is_empty() {
+                    End::Final
+                } else {
+                    end
+                });
+            } else if self.window.offset() >= self.until {
+                return Pause::TurnOver;
+            }
+            // Taken before the read, so that all which it counts has been read when that finds no more.
+            if let Some(Ok(metadata)) = track.file.as_ref().map(|file| file.metadata()) {
+                track.note_stamp(Some(Stamp::of(&metadata)));
+            }
+            self.end = match self.window.fill() {
+                Ok(Filled::More) => None,
+                Ok(Filled::Complete) => Some(End::Final),
+                Ok(Filled::End) if self.window.is_gzip() => Some(End::Open),
+                Ok(Filled::End) => Some(track.end(format.quiet)),
+                Ok(Filled::Rewritten) => return Pause::Rewritten,
+                Err(error) => return Pause::Unreadable(error),
+            };
+        }
+    }
+
+    /// Takes the whole records that the window holds.
+    fn take_records(
+        &mut self,
+        track: &mut Track,
+        format: &mut Format,
+        watermark: Timestamp,
+        batch: &mut Vec<Timestamped<Line>>,
+        most: usize,
+    ) -> Result<()> {
+        let (window, read_time) = (&mut self.window, now().max(watermark));
+        let (text, mark_length) = format.text.of_file(window.head());
+        if window.offset() == 0 {
+            window.consume(mark_length);
+        }
+        let splitter = Splitter {
+            text,
+            limit: format.limit,
+            start: format.multiline_start.as_ref(),
+        };
+        let joins_lines = splitter.start.is_some() && text != Text::Raw;
+        let end = self.end.unwrap_or(End::Open);
+        while batch.len() < most
+            && let Some(piece) = splitter.next(window.unread(), &mut track.place.excess, end)
+        {
+            let Some((length, is_cut)) = piece.record else {
+                window.consume(piece.length);
+                continue;
+            };
+            let (decoded, has_replacements) = text.decode(&window.unread()[..length], is_cut);
+            let mut line = Line {
+                path: Arc::clone(&self.path),
+                offset: window.offset(),
+                text: if joins_lines {
+                    without_returns(&decoded)
+                } else {
+                    decoded.into_owned()
+                },
+                is_cut,
+                has_replacements,
+                lacks_time: false,
+            };
+            if has_replacements && format.strict {
+                return Err(invalid_bytes(&line));
+            }
+            let timestamp = match &mut format.clock {
+                Some(clock) => clock.stamp(&mut line, &mut track.times, read_time, watermark),
+                None => read_time,
+            };
+            batch.push(Timestamped {
+                value: line,
+                timestamp,
+            });
+            window.consume(piece.length);
+            if track.place.first.offset == 0 {
+                track.place.first = window.anchor();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn without_returns(text: &[u8]) -> Vec<u8> {
+    let mut kept = Vec::with_capacity(text.len());
+    for line in text.split_inclusive(|&byte| byte == b'\n') {
+        match line.strip_suffix(b"\r\n") {
+            Some(line) => kept.extend([line, b"\n"].concat()),
+            None => kept.extend_from_slice(line),
+        }
+    }
+    kept
+}
+
+fn invalid_bytes(line: &Line) -> Error {
+    let message = format!(
+        "the line at byte {} of {:?} is not valid in the file's encoding. Name the right one, have \
+         invalid bytes replaced, or read raw bytes.",
+        line.offset, line.path
+    );
+    Error::new(ErrorKind::Configuration, message)
+}
