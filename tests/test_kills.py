@@ -88,7 +88,8 @@ def changes(path):
 def run_until(journal, condition, *job):
     journal.write("start")
     with jobs.process(*job) as running:
-        jobs.wait_while_running(running, condition, "all records")
+        # Many kills leave a long backlog.
+        jobs.wait_while_running(running, condition, "all records", 60 + 2 * KILLS)
 
 
 def runs(journal, *kinds):

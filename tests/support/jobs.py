@@ -41,14 +41,14 @@ def process(flags, build, *arguments):
         job.join()
 
 
-def wait_while_running(job, condition, what):
+def wait_while_running(job, condition, what, seconds=60):
     def holds():
         alive = job.is_alive()
         result = condition()
         assert result or alive, f"the job ended with {job.exitcode} before {what}"
         return result
 
-    return wait_for(holds, what)
+    return wait_for(holds, what, seconds)
 
 
 def slowly(element):
