@@ -169,8 +169,8 @@ def test_a_job_from_cron_loses_no_file(flags, state, folder, tmp_path, report):
     (whole, _), kills = run(None), 0
     while kills < KILLS:
         # The later half of a run does the work, and one in three gets through.
-        _, code = run(None if rng.random() < 1 / 3 else whole * rng.uniform(0.5, 1.1))
-        kills += code != 0
+        took, code = run(None if rng.random() < 1 / 3 else whole * rng.uniform(0.5, 1.1))
+        whole, kills = (took, kills) if code == 0 else (whole, kills + 1)
     assert run(None)[1] == 0
 
     lines = [line for out in (tmp_path / "out").glob("*-of-*") for line in out.read_text().split()]
