@@ -1,6 +1,5 @@
 """Follows log files."""
 
-import os
 import re
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
@@ -32,24 +31,6 @@ class Line(NamedTuple):
     path: str
     offset: int
     text: Any
-
-
-class _LineCoder(coders.Coder):
-    """Beam's coder for `str` refuses a path that is not UTF-8."""
-
-    def __init__(self, is_raw: bool) -> None:
-        text = coders.BytesCoder() if is_raw else coders.StrUtf8Coder()
-        self._fields = coders.TupleCoder([coders.BytesCoder(), coders.VarIntCoder(), text])
-
-    def encode(self, value: Line) -> bytes:
-        return bytes(self._fields.encode((os.fsencode(value.path), value.offset, value.text)))
-
-    def decode(self, encoded: bytes) -> Line:
-        path, offset, text = self._fields.decode(encoded)
-        return Line(os.fsdecode(path), offset, text)
-
-    def is_deterministic(self) -> bool:
-        return True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -212,7 +193,6 @@ class TailFiles(beam.PTransform[Any, Any]):
             poll_interval,
             max_records_per_bundle,
             max_read_time_seconds,
-            output_coder=_LineCoder(is_raw=encoding is None),
             max_num_records=max_num_records,
             max_read_time=max_read_time,
             batches=batches,
