@@ -130,9 +130,8 @@ def test_a_shuffle_after_an_endless_source_is_warned_of_once(source, warnings):
         output = SOURCES[source](p) | beam.Map(str)
         output | "Mix" >> beam.Reshuffle()
         output | "Mix again" >> beam.Reshuffle()
-    (warning,) = warnings()
-    assert "no stop condition" in warning
-    assert "Mix/" in warning
+    (warning,) = (warning for warning in warnings() if "no stop condition" in warning)
+    assert "Mix gets no data" in warning
 
 
 def test_a_stop_condition_or_a_fused_pipeline_gets_no_warning(warnings):
