@@ -15,6 +15,6 @@ pub use local::LocalFiles;
 pub(crate) use local::as_path;
 pub(crate) use poll::pattern_id;
 pub use poll::{EmptyMatch, MatchFiles, Novelty};
-pub(crate) use selection::Selected;
 pub use selection::Selection;
+pub(crate) use selection::{Selected, name_start};
 pub use settle::Settle;

@@ -55,7 +55,8 @@ pub(crate) struct Selected {
     own_files: Vec<PathBuf>,
 }
 
-fn name_start(path: &[u8]) -> usize {
+/// Where the last part of `path` starts.
+pub(crate) fn name_start(path: &[u8]) -> usize {
     memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)
 }
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use wellhead_core::watch::KeyHash;
 use wellhead_core::{Result, Timestamp};
 
-use super::{Found, Lister};
+use super::{Found, Lister, name_start};
 
 /// What shows that a file is complete.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -50,7 +50,7 @@ impl<L: Lister> Settling<'_, L> {
         let Settle::Marker(marker) = self.settle else {
             return Ok(true);
         };
-        let (folder, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |at| at + 1));
+        let (folder, name) = path.split_at(name_start(path));
         if name == marker {
             return Ok(false);
         }

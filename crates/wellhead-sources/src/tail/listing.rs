@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wellhead_core::Result;
 
 use super::{TailFiles, misconfigured};
-use crate::files::{Glob, Lister, LocalFiles, Selected, Selection, as_path};
+use crate::files::{Glob, Lister, LocalFiles, Selected, Selection, as_path, name_start};
 
 /// Tells a file from others under any name. The device is left out, because its number changes
 /// between mounts. The time of birth is there because inodes are used again.
@@ -225,7 +225,7 @@ impl Listing {
         let is_it = |path: &[u8]| {
             Some(self.describe(path, false)?.0).filter(|file| file.identity == identity)
         };
-        let folder = &path[..memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)];
+        let folder = &path[..name_start(path)];
         is_it(path).or_else(|| {
             let entries = search
                 .then(|| fs::read_dir(as_path(folder)))?
