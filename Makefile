@@ -2,18 +2,25 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 ENGINES := $(BIN)/python scripts/engines.py
+EXAMPLE := examples/rust_source/Cargo.toml
 NATIVE := python/wellhead/_native.abi3.so
 RUST := Cargo.toml Cargo.lock $(shell find crates -name Cargo.toml -o -path '*/src/*' -type f)
 
 export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
-.PHONY: run test soak bench-flink lint build wheel clean
+# Kafka's C libraries double the time of a first build, so `make run` leaves them out unless they
+# have been built.
+FULL := $(VENV)/built
+LEAN := $(VENV)/built-without-kafka
+DEVELOP := env -u CONDA_PREFIX PIP_QUIET=1 VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(BIN)/maturin develop --release --locked
+
+.PHONY: run kafka test soak bench-flink lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
 export DIR
 
-run: build
+run: $(if $(wildcard $(FULL)),$(FULL),$(LEAN))
 ifeq ($(RUNNER),)
 	@exec $(BIN)/python examples/watch_folder.py $${DIR:+--} $${DIR:+"$$DIR"}
 else ifeq ($(RUNNER),prism)
@@ -27,9 +34,12 @@ else
 	$(error RUNNER must be prism or flink, or left out for FnApiRunner)
 endif
 
+kafka:
+	@exec $(PYTHON) scripts/kafka_broker.py
+
 test: lint build
-	$(ENGINES) --if-possible prism flink minio
-	cargo test --locked --workspace --exclude wellhead-python
+	$(ENGINES) --if-possible prism flink kafka minio
+	cargo test --locked --workspace --exclude wellhead-python --exclude wellhead-native
 	$(BIN)/pytest
 
 # It kills each job of the test 200 times.
@@ -41,12 +51,14 @@ bench-flink: build
 
 lint: $(VENV)/ready
 	cargo fmt --check
+	cargo fmt --check --manifest-path $(EXAMPLE)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
+	cargo clippy --locked --manifest-path $(EXAMPLE) --target-dir target/rust_source -- -D warnings
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 
-build: $(NATIVE)
+build: $(FULL)
 
 wheel: $(VENV)/ready
 	$(BIN)/maturin build --release --locked --out dist
@@ -62,6 +74,10 @@ $(VENV)/ready: requirements-dev.txt
 	@$(BIN)/pip install --quiet -r requirements-dev.txt >&2
 	@touch $@
 
-$(NATIVE): $(VENV)/ready pyproject.toml $(RUST)
-	@env -u CONDA_PREFIX PIP_QUIET=1 VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(BIN)/maturin develop --release --locked >&2
+$(FULL): $(VENV)/ready pyproject.toml $(RUST)
+	@$(DEVELOP) >&2
+	@touch $@
+
+$(LEAN): $(VENV)/ready pyproject.toml $(RUST)
+	@$(DEVELOP) --no-default-features >&2
 	@touch $@

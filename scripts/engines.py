@@ -1,7 +1,7 @@
-"""Installs Prism, Beam's Flink job server or MinIO into a cache, and prints its path.
+"""Installs Prism, Beam's Flink job server, Kafka or MinIO into a cache, and prints its path.
 
-WELLHEAD_PRISM, WELLHEAD_FLINK_JAR and WELLHEAD_MINIO name copies to use instead. The cache is
-$XDG_CACHE_HOME/wellhead, by default ~/.cache/wellhead.
+WELLHEAD_PRISM, WELLHEAD_FLINK_JAR, WELLHEAD_KAFKA_LIBS and WELLHEAD_MINIO name copies to use
+instead. The cache is $XDG_CACHE_HOME/wellhead, by default ~/.cache/wellhead.
 """
 
 import argparse
@@ -18,19 +18,15 @@ PRISM = "2.78.0"
 MINIO = "2025.01.20.14.49.07"
 FLINK = "2.1"
 BEAM_FLINK_RUNNER = "2.77.0"
+KAFKA = "4.3.2"
 
-# The shaded job server is not to be had for every release, so it is put together from the runner.
-POM = f"""<project>
+POM = """<project>
   <modelVersion>4.0.0</modelVersion>
-  <groupId>wellhead</groupId><artifactId>flink-job-server</artifactId><version>0</version>
+  <groupId>wellhead</groupId><artifactId>engine</artifactId><version>0</version>
   <dependencies>
+    <dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>
     <dependency>
-      <groupId>org.apache.beam</groupId>
-      <artifactId>beam-runners-flink-{FLINK}</artifactId>
-      <version>{BEAM_FLINK_RUNNER}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>2.0.16</version>
+      <groupId>org.slf4j</groupId><artifactId>slf4j-simple</artifactId><version>{}</version>
     </dependency>
   </dependencies>
 </project>
@@ -67,12 +63,25 @@ def _install_prism(folder: Path) -> None:
     subprocess.run(command, env={**os.environ, "GOBIN": str(folder)}, stdout=sys.stderr, check=True)
 
 
+def _fetch_jars(folder: Path, group: str, artifact: str, version: str, slf4j: str) -> None:
+    """Puts an artifact, all that it needs and a logger into `folder / "lib"`."""
+    (folder / "pom.xml").write_text(POM.format(group, artifact, version, slf4j))
+    command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
+    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+
+
+def _install_kafka(folder: Path) -> None:
+    _need("Kafka", "mvn")
+    print(f"Fetching Apache Kafka {KAFKA}", file=sys.stderr)
+    _fetch_jars(folder, "org.apache.kafka", "kafka_2.13", KAFKA, slf4j="1.7.36")
+
+
 def _install_flink(folder: Path) -> None:
     _need("Flink", "mvn")
     print(f"Fetching Beam {BEAM_FLINK_RUNNER}'s runner for Flink {FLINK}", file=sys.stderr)
-    (folder / "pom.xml").write_text(POM)
-    command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=lib"]
-    subprocess.run(command, cwd=folder, stdout=sys.stderr, check=True)
+    # The shaded job server is not to be had for every release, so it is put together from this.
+    runner = f"beam-runners-flink-{FLINK}"
+    _fetch_jars(folder, "org.apache.beam", runner, BEAM_FLINK_RUNNER, slf4j="2.0.16")
     # A jar of only a manifest lets `--flink_job_server_jar` take the whole class path.
     path = " ".join(f"lib/{jar.name}" for jar in sorted((folder / "lib").iterdir()))
     # A manifest's lines hold 72 bytes, and carry on after a space.
@@ -112,7 +121,15 @@ def flink() -> Path:
     return _cached(f"flink-{FLINK}-beam-{BEAM_FLINK_RUNNER}", _install_flink) / "job-server.jar"
 
 
-ENGINES = {"prism": prism, "flink": flink, "minio": minio}
+def kafka() -> Path:
+    """The folder of the broker's jars."""
+    _need("Kafka", "java")
+    if given := os.environ.get("WELLHEAD_KAFKA_LIBS"):
+        return Path(given).absolute()
+    return _cached(f"kafka-{KAFKA}", _install_kafka) / "lib"
+
+
+ENGINES = {"prism": prism, "flink": flink, "kafka": kafka, "minio": minio}
 
 
 def main() -> int:

@@ -7,6 +7,7 @@ import wellhead
 from support import s3
 from support.clusters import Flink, Prism, installed, leave_out
 from support.journal import Journal
+from support.kafka import Broker
 from support.pipelines import pipeline
 from support.servers import free_port, server
 
@@ -59,6 +60,12 @@ def flink(tmp_path_factory):
 def minio(tmp_path_factory):
     with s3.minio(installed("minio"), tmp_path_factory.mktemp("minio")) as port:
         yield port
+
+
+@pytest.fixture(scope="session")
+def kafka(tmp_path_factory):
+    with Broker.started(installed("kafka"), tmp_path_factory.mktemp("kafka")) as started:
+        yield started
 
 
 @pytest.fixture

@@ -7,6 +7,9 @@ from pathlib import Path
 
 import pytest
 
+import example_wheel
+
+KAFKA = "127.0.0.1:19092"
 ROOT = Path(__file__).parent.parent
 BLOCKS = {
     f"{page.name}:{number}": block
@@ -16,10 +19,18 @@ BLOCKS = {
 
 
 @pytest.mark.parametrize("name", BLOCKS)
-def test_the_example_runs_and_prints(name, tmp_path):
+@pytest.mark.timeout(900)
+def test_the_example_runs_and_prints(name, tmp_path, request, monkeypatch):
+    code = BLOCKS[name]
+    if KAFKA in code:
+        kafka = request.getfixturevalue("kafka")
+        kafka.topic(name="orders").write(["one pear"])
+        code = code.replace(KAFKA, kafka.address)
+    if "import rust_source" in code:
+        monkeypatch.setenv("PYTHONPATH", str(example_wheel.install()))
     (tmp_path / "inbox").mkdir()
     (tmp_path / "inbox" / "a.txt").write_text("a")
-    (tmp_path / "example.py").write_text(BLOCKS[name])
+    (tmp_path / "example.py").write_text(code)
     run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     assert run.stdout

@@ -217,6 +217,30 @@ def test_windows_over_a_rotating_log_are_whole(flags, state, journal, folder, re
 
 
 @on_prism
+def test_windows_over_kafka_are_whole(flags, state, journal, kafka, report):
+    topic, start = kafka.topic(3), int(time.time()) - 1
+    place = kafka.config | {"group.id": "killed", "auto.offset.reset": "earliest"}, topic.name
+    job = [*flags, "--streaming"], jobs.windowed, jobs.kafka_records, state, journal, place
+
+    def write(n):
+        topic.write([n], partition=n % 3, timestamp=start * 1000 + n * 50)
+
+    with arriving(write) as made:
+        for _ in kill_again_and_again(journal, 1.2, *job):
+            written, ends = set(in_windows(journal)), topic.committed("killed")
+            assert all(3 * n + part in written for part in range(3) for n in range(ends[part] or 0))
+        wanted = set(made)
+
+        def all_are_written_and_some_committed():
+            return wanted <= set(in_windows(journal)) and all(topic.committed("killed"))
+
+        run_until(journal, all_are_written_and_some_committed, *job)
+    for second, records in journal.values("out"):
+        assert records == list(range(20 * (second - start), 20 * (second - start + 1)))
+    report(len(set(in_windows(journal))), len(in_windows(journal)) - len(set(in_windows(journal))))
+
+
+@on_prism
 def test_windows_over_redis_lose_nothing(flags, state, journal, redis_url, report):
     source = redis_streams.RedisStream(redis_url, "events")
     job = [*flags, "--streaming"], jobs.windowed, jobs.redis_entries, state, journal, source

@@ -5,6 +5,8 @@ Names that Beam also has keep Beam's arguments and meaning, so a pipeline switch
 
 from wellhead import testing
 from wellhead._commit import Commit
+from wellhead._kafka import ReadFromKafka
+from wellhead._kafka_records import KafkaHeader, KafkaRecord
 from wellhead._match import MatchAllContinuously, MatchContinuously
 from wellhead._poll import PollFn, PollResult
 from wellhead._read import ReadAllFromUnboundedSources, ReadFromUnboundedSource
@@ -26,12 +28,15 @@ from wellhead._watermark_policy import WatermarkPolicy
 __all__ = [
     "CheckpointMark",
     "Commit",
+    "KafkaHeader",
+    "KafkaRecord",
     "Line",
     "MatchAllContinuously",
     "MatchContinuously",
     "PollFn",
     "PollResult",
     "ReadAllFromUnboundedSources",
+    "ReadFromKafka",
     "ReadFromUnboundedSource",
     "State",
     "TailFiles",
@@ -51,5 +56,5 @@ __all__ = [
 
 # Savepoints hold pickled sources, which name these base classes. The public path is the one that
 # lasts.
-for _base in (CheckpointMark, Line, UnboundedReader, UnboundedSource):
+for _base in (CheckpointMark, KafkaHeader, KafkaRecord, Line, UnboundedReader, UnboundedSource):
     _base.__module__ = __name__

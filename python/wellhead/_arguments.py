@@ -2,6 +2,7 @@
 
 import inspect
 import numbers
+import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -32,6 +33,16 @@ def flag(value: object, name: str) -> bool:
 def choice(value: object, name: str, allowed: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}, not {value!r}")
+    return value
+
+
+def text_or_pattern(value: object, name: str) -> str | None:
+    """A compiled pattern becomes its text, with its flags in it."""
+    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
+        flags = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
+        return "".join(f"(?{f})" for flag, f in flags.items() if value.flags & flag) + value.pattern
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{name} must be a str, not {value!r}")
     return value
 
 

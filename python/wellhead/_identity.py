@@ -14,6 +14,7 @@ from collections.abc import Iterable, Mapping, Set
 import apache_beam as beam
 
 from wellhead._arguments import result_of
+from wellhead._exported import ExportedSource
 
 # What Beam's base class puts on a source is none of its settings.
 _BEAMS_OWN = {*vars(beam.PTransform()), "_type_hints", "_resource_hints"}
@@ -97,6 +98,9 @@ def id_of_split(split: object, source: object) -> str:
     chosen = _chosen_id(split)
     if chosen is not None and chosen != _chosen_id(source):
         return chosen
+    if chosen is not None and isinstance(split, ExportedSource):
+        # As in the Rust driver: its settings may hold what differs from run to run.
+        return ""
     shared = _settings(source)
     own = sorted((k, text) for k, text in _settings(split).items() if shared.get(k) != text)
     return " ".join(f"{k}={text if text.isdecimal() else _digest(text)}" for k, text in own)

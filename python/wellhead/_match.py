@@ -1,6 +1,5 @@
 """Watch over file patterns."""
 
-import functools
 import os
 import re
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from apache_beam.transforms.window import FixedWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Duration, Timestamp
 
 from wellhead import _arguments, _native
+from wellhead._exported import ExportedPollFn
 from wellhead._hints import coder_for
 from wellhead._keeper import Keeper
 from wellhead._log import LOGGER
@@ -59,8 +59,8 @@ class MatchSettings:
     marker: bytes | None
 
 
-def _file_poll(storage: Storage, settings: MatchSettings) -> _native.FilePoll:
-    return _native.FilePoll(storage, settings)
+class _FilePoll(ExportedPollFn):
+    _loader = _native.FILES
 
 
 def _marker(settle: object, cursor: bool) -> bytes | None:
@@ -176,7 +176,7 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         )
         storage = Storage(patterns.pipeline.options, needs_time=self._match.updates)
         polling = Polling(
-            make_poll=functools.partial(_file_poll, storage, self._match),
+            make_poll=_FilePoll(storage=storage, **vars(self._match)).load,
             input_coder=_PatternCoder(),
             output_coder=coder_for(FileMetadata),
             paired=False,

@@ -23,6 +23,13 @@ BACKLOG = Metrics.distribution("wellhead", "backlog_bytes")
 _LAG = Metrics.distribution("wellhead", "watermark_lag_ms")
 
 
+def note_partitions(backlogs: list[tuple[str, int, int, int]]) -> None:
+    """Takes from Rust the topic, number, records left and bytes left of Kafka's partitions."""
+    for topic, partition, records, size in backlogs:
+        Metrics.gauge("wellhead", f"backlog_records.{topic}-{partition}").set(records)
+        Metrics.gauge("wellhead", f"backlog_bytes.{topic}-{partition}").set(size)
+
+
 def note_watermark(resume: _native.Resume | None) -> None:
     if resume is not None and resume.watermark > MIN_MICROS:
         _LAG.update(max(0, time.time_ns() // 1000 - resume.watermark) // 1000)

@@ -1,20 +1,17 @@
 """The Rust module. It is private; times and durations are microseconds."""
 
 from collections.abc import Callable
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, TypeAlias, final, type_check_only
 
 from apache_beam.coders import Coder
 
 from wellhead._chunks import Chunk
 from wellhead._keys import KeyEncoder
-from wellhead._match import MatchSettings
 from wellhead._poll import PollAdapter
 from wellhead._read_dofn import ReadSettings
 from wellhead._shape import Safety
 from wellhead._source_adapter import SourceAdapter
 from wellhead._splittable import Element
-from wellhead._storage import Storage
-from wellhead._tail import Line, TailSettings
 from wellhead._termination import Plan
 from wellhead._watch_settings import WatchSettings
 
@@ -54,7 +51,7 @@ def check_source(
     seeds: list[int],
 ) -> None: ...
 def check_poll_fn(
-    make: Callable[[], tuple[PythonPoll | FilePoll, dict[str, Any]]],
+    make: Callable[[], tuple[object, dict[str, Any]]],
     input: object,
     watch: tuple[WatchSettings, Coder],
     name: Callable[[Any], str],
@@ -147,25 +144,20 @@ class PythonPoll:
 def files_id(pattern: bytes | None, by_time: bool) -> str: ...
 def check_pattern(pattern: bytes) -> None: ...
 
-@final
-class FilePoll:
-    def __new__(cls, storage: Storage, settings: MatchSettings) -> Self: ...
+@type_check_only
+class SourceLoader:
+    def load(self, settings: dict[str, Any]) -> Any: ...
 
-@final
-class Tail:
-    def __new__(cls, settings: TailSettings) -> Self: ...
-    def state_id(self) -> str | None: ...
-    def open(self, mark: bytes | None, line: type[Line]) -> TailReader: ...
+@type_check_only
+class PollLoader:
+    def load(self, settings: dict[str, Any]) -> Any: ...
 
-@final
-class TailReader:
-    def read(
-        self, records: int, micros: int
-    ) -> tuple[tuple[list[Line], list[int], bool, bool], list[tuple[int, Line] | None]]: ...
-    def watermark(self) -> int: ...
-    def backlog(self) -> int | None: ...
-    def mark(self) -> bytes | None: ...
-    def close(self) -> None: ...
+FILES: PollLoader
+TAIL: SourceLoader
+# These two are missing from a build without Kafka.
+KAFKA: SourceLoader
+
+def kafka_ends(settings: dict[str, Any]) -> bytes | None: ...
 
 @final
 class WatchRestriction:
@@ -213,9 +205,7 @@ class WatchTracker:
 
 @final
 class Watcher:
-    def __new__(
-        cls, poll: PythonPoll | FilePoll, output_coder: Coder, settings: WatchSettings
-    ) -> Self: ...
+    def __new__(cls, poll: object, output_coder: Coder, settings: WatchSettings) -> Self: ...
     def initial(self, input: object, micros: int) -> WatchRestriction: ...
     def rescheduled(self, restriction: WatchRestriction) -> WatchRestriction: ...
     def round(

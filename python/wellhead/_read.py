@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam import coders
@@ -13,6 +13,7 @@ from apache_beam.pvalue import PBegin, PCollection
 from wellhead import _arguments, _beam, _native
 from wellhead._chunks import ChunkCoder, expand_chunks
 from wellhead._dedup import drop_seen_ids
+from wellhead._exported import ExportedSource, secrets_of
 from wellhead._hints import coder_for, hint_for, with_coder
 from wellhead._identity import id_of, id_of_split
 from wellhead._keeper import Keeper
@@ -74,6 +75,9 @@ class _SplitSource(beam.DoFn):
         source_id = id_of(source) if self._with_state else None
         splits = self._split(source)
         names = _native.name_splits([id_of_split(split, source) for split in splits if source_id])
+        if isinstance(source, ExportedSource):
+            blanks = dict.fromkeys(secrets_of(source))
+            splits = [cast(ExportedSource, split).with_settings(blanks) for split in splits]
         # A count can be exact only if one restriction has all the splits.
         size = 1 if self._settings.max_num_records is None else len(splits)
         for index in range(0, len(splits), size):
@@ -167,7 +171,9 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             settings = dataclasses.replace(settings, finalize_deadline=MAX_MICROS)
         split = _SplitSource(pipeline.options, settings, pickled, with_state=keeper is not None)
         splits = sources | "Split" >> beam.ParDo(split)
-        chunks = ReadDoFn(pipeline, name, settings, keeper).apply_to(splits, "Read")
+        chunks = ReadDoFn(pipeline, name, settings, keeper, secrets_of(only)).apply_to(
+            splits, "Read"
+        )
         chunks.is_bounded = sources.is_bounded and settings.is_bounded
         coder = self._coder
         if settings.with_ids:

@@ -75,8 +75,14 @@ class ReadDoFn(SplittableDoFn):
     _unfused: str | None = None
 
     def __init__(
-        self, pipeline: beam.Pipeline, name: str, settings: ReadSettings, keeper: Keeper | None
+        self,
+        pipeline: beam.Pipeline,
+        name: str,
+        settings: ReadSettings,
+        keeper: Keeper | None,
+        secrets: dict[str, Any],
     ) -> None:
+        """`secrets` are the settings that an exported source's splits arrive without."""
         needs = Needs(
             endless=not settings.is_bounded, interval=settings.poll_interval, may_acknowledge=True
         )
@@ -84,6 +90,7 @@ class ReadDoFn(SplittableDoFn):
         self._options = pipeline.options
         self._name = name
         self._settings = settings
+        self._secrets = secrets
 
     def plan(self, submission: _beam.Submission, graph: Graph, step: Step) -> None:
         super().plan(submission, graph, step)
@@ -191,6 +198,8 @@ class ReadDoFn(SplittableDoFn):
         # Keeps the ids of one source apart from another's.
         prefix = b"%d:" % (number >> SPLIT_BITS) if self._settings.with_ids else None
         splits, _ = _beam.loads(pickled)
+        if self._secrets:
+            splits = [split.with_settings(self._secrets) for split in splits]
         return [SourceAdapter(split, self._options, prefix) for split in splits]
 
     def _report(self, residual: _native.ReadRestriction, error: BaseException | None) -> None:

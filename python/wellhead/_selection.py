@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, TypedDict
 
 from wellhead import _arguments, _native
 from wellhead._state import State
@@ -21,8 +20,7 @@ def encoded(pattern: object, name: str = "file_pattern") -> bytes:
     return as_bytes
 
 
-@dataclass(frozen=True)
-class Selection:
+class Selection(TypedDict):
     include: list[bytes]
     exclude: list[bytes]
     recursive: bool
@@ -40,9 +38,9 @@ def selection_of(
         return [encoded(rule, f"each pattern of {name}") for rule in each]
 
     return Selection(
-        rules(include, "include"),
-        rules(exclude, "exclude"),
-        _arguments.flag(recursive, "recursive"),
-        _arguments.flag(skip_temporary, "skip_temporary"),
-        state.path if state else None,
+        include=rules(include, "include"),
+        exclude=rules(exclude, "exclude"),
+        recursive=_arguments.flag(recursive, "recursive"),
+        skip_temporary=_arguments.flag(skip_temporary, "skip_temporary"),
+        state_file=state.path if state else None,
     )

@@ -73,15 +73,6 @@ class UnboundedReader:
         """Releases what the reader holds."""
 
 
-class NativeReader(UnboundedReader):
-    """A reader that is written in Rust, and hands over whole chunks."""
-
-    def read_chunk(self, records: int, micros: int) -> tuple[list[Any], list[int], bool, bool]:
-        """At most `records`, within about `micros`: the records, their microseconds, whether more
-        are available at once, and whether none ever will be."""
-        raise not_implemented(self, "read_chunk")
-
-
 class UnboundedSource(beam.PTransform[Any, Any]):
     """The configuration of an endless read. It is pickled, so connections belong in its readers.
 

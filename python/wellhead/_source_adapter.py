@@ -10,8 +10,9 @@ from apache_beam.options.pipeline_options import PipelineOptions
 
 from wellhead import _arguments
 from wellhead._arguments import result_of
+from wellhead._exported import ExportedSource
 from wellhead._log import warn_throttled
-from wellhead._source import CheckpointMark, NativeReader, UnboundedSource
+from wellhead._source import CheckpointMark, UnboundedSource
 from wellhead._time import timestamp_micros, watermark_micros
 
 AnySource: TypeAlias = UnboundedSource | beams.UnboundedSource
@@ -48,7 +49,6 @@ def requires_deduping(source: AnySource) -> bool:
 class ReaderAdapter:
     def __init__(self, reader: Any, coder: coders.Coder, id_prefix: bytes | None) -> None:
         self.reader = reader
-        self.is_native = isinstance(reader, NativeReader)
         self.in_batches = _reads_batches(reader)
         self.with_ids = id_prefix is not None
         self._id_prefix = id_prefix or b""
@@ -155,6 +155,7 @@ class SourceAdapter:
         """With an `id_prefix`, records are handed on as `(prefix and id, record)`."""
         self._id_prefix = id_prefix
         self.source = source
+        self.is_exported = isinstance(source, ExportedSource)
         self._options = options
 
     def split(self, desired: int) -> object:
@@ -171,7 +172,10 @@ class SourceAdapter:
                 raise TypeError(f"{name} must hold only UnboundedSource, not {split!r}")
         return [type(self)(split, self._options, self._id_prefix) for split in splits]
 
-    def open(self, encoded_mark: bytes | None) -> ReaderAdapter:
+    def open(self, encoded_mark: bytes | None) -> object:
+        """A `ReaderAdapter`, or an exported reader, which needs no checks."""
+        if isinstance(self.source, ExportedSource):
+            return self.source.load().open(encoded_mark, self._id_prefix)
         coder = mark_coder(self.source)
         mark = None if encoded_mark is None else self._decode(coder, encoded_mark)
         reader = self.source.create_reader(self._options, mark)

@@ -1,20 +1,16 @@
 """Follows log files."""
 
 import re
-from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import apache_beam as beam
-from apache_beam import coders
-from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.pvalue import PBegin, PCollection
-from apache_beam.utils.timestamp import Timestamp
 
 from wellhead import _arguments, _metrics, _native
+from wellhead._exported import ExportedSource
 from wellhead._log import warn_throttled
 from wellhead._read import ReadAllFromUnboundedSources
-from wellhead._selection import Pattern, Rules, Selection, encoded, selection_of
-from wellhead._source import NativeReader, UnboundedSource
+from wellhead._selection import Pattern, Rules, encoded, selection_of
 from wellhead._state import State, check_state
 from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros
 
@@ -33,26 +29,6 @@ class Line(NamedTuple):
     text: Any
 
 
-@dataclass(frozen=True, kw_only=True)
-class TailSettings:
-    """Times are microseconds."""
-
-    pattern: bytes
-    selection: Selection
-    from_end: bool
-    follow: bool
-    encoding: str | None
-    strict: bool
-    max_line_bytes: int
-    multiline_start: str | None
-    multiline_timeout: int
-    timestamp_format: str | None
-    timestamp_pattern: str | None
-    timezone: str
-    out_of_orderness: int
-    idle_timeout: int | None
-
-
 _FLAWS = (
     (_metrics.CUT, "is longer than max_line_bytes, and was cut"),
     (_metrics.REPLACED, "is not valid in the file's encoding. The bad bytes were replaced"),
@@ -60,53 +36,17 @@ _FLAWS = (
 )
 
 
-class _Reader(NativeReader):
-    def __init__(self, reader: _native.TailReader) -> None:
-        self._reader = reader
-
-    def read_chunk(self, records: int, micros: int) -> tuple[list[Any], list[int], bool, bool]:
-        chunk, flaws = self._reader.read(records, micros)
-        for (counter, what), found in zip(_FLAWS, flaws, strict=True):
-            if found is not None:
-                count, line = found
-                counter.inc(count)
-                warn_throttled(what, f"The line at byte {line.offset} of {line.path!r} {what}.")
-        return chunk
-
-    def get_watermark(self) -> Timestamp:
-        return Timestamp(micros=self._reader.watermark())
-
-    def get_split_backlog_bytes(self) -> int | None:
-        return self._reader.backlog()
-
-    def get_checkpoint_mark(self) -> Any:
-        return self._reader.mark()
-
-    def close(self) -> None:
-        self._reader.close()
+def note_flaws(flaws: list[tuple[int, Line] | None]) -> None:
+    """Takes from Rust how many lines of a chunk have each flaw, and the first of them."""
+    for (counter, what), found in zip(_FLAWS, flaws, strict=True):
+        if found is not None:
+            count, line = found
+            counter.inc(count)
+            warn_throttled(what, f"The line at byte {line.offset} of {line.path!r} {what}.")
 
 
-@dataclass(frozen=True)
-class TailedFiles(UnboundedSource):
-    settings: TailSettings
-
-    def create_reader(self, options: PipelineOptions | None, checkpoint_mark: Any) -> _Reader:
-        return _Reader(_native.Tail(self.settings).open(checkpoint_mark, Line))
-
-    def get_checkpoint_mark_coder(self) -> coders.Coder:
-        return coders.BytesCoder()
-
-    def state_id(self) -> str | None:
-        return _native.Tail(self.settings).state_id()
-
-
-def _text(value: object, name: str) -> str | None:
-    if isinstance(value, re.Pattern) and isinstance(value.pattern, str):
-        flags = {re.IGNORECASE: "i", re.MULTILINE: "m", re.DOTALL: "s", re.VERBOSE: "x"}
-        return "".join(f"(?{f})" for flag, f in flags.items() if value.flags & flag) + value.pattern
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"{name} must be a str, not {value!r}")
-    return value
+class TailedFiles(ExportedSource):
+    _loader = _native.TAIL
 
 
 class TailFiles(beam.PTransform[Any, Any]):
@@ -167,18 +107,20 @@ class TailFiles(beam.PTransform[Any, Any]):
         state: State | None = None,
     ) -> None:
         super().__init__()
-        settings = TailSettings(
+        follow = _arguments.flag(follow, "follow")
+        self._ends = not follow
+        self._source = TailedFiles(
             pattern=encoded(file_pattern),
             selection=selection_of(include, exclude, recursive, skip_temporary, check_state(state)),
             from_end=_arguments.choice(start, "start", ("beginning", "end")) == "end",
-            follow=_arguments.flag(follow, "follow"),
-            encoding=_text(encoding, "encoding"),
+            follow=follow,
+            encoding=_arguments.text_or_pattern(encoding, "encoding"),
             strict=_arguments.choice(errors, "errors", ("replace", "strict")) == "strict",
             max_line_bytes=_arguments.count(max_line_bytes, "max_line_bytes"),
-            multiline_start=_text(multiline_start, "multiline_start"),
+            multiline_start=_arguments.text_or_pattern(multiline_start, "multiline_start"),
             multiline_timeout=duration_micros(multiline_timeout, "multiline_timeout"),
-            timestamp_format=_text(timestamp_format, "timestamp_format"),
-            timestamp_pattern=_text(timestamp_pattern, "timestamp_pattern"),
+            timestamp_format=_arguments.text_or_pattern(timestamp_format, "timestamp_format"),
+            timestamp_pattern=_arguments.text_or_pattern(timestamp_pattern, "timestamp_pattern"),
             timezone=str(timezone),
             out_of_orderness=duration_micros(max_out_of_orderness, "max_out_of_orderness"),
             idle_timeout=(
@@ -187,8 +129,7 @@ class TailFiles(beam.PTransform[Any, Any]):
         )
         if timestamp_pattern is not None and timestamp_format is None:
             raise ValueError('timestamp_pattern needs a timestamp_format, such as "iso8601"')
-        _native.Tail(settings)
-        self._source = TailedFiles(settings)
+        self._source.validate()
         self._read_all = ReadAllFromUnboundedSources(
             poll_interval,
             max_records_per_bundle,
@@ -203,5 +144,4 @@ class TailFiles(beam.PTransform[Any, Any]):
     def expand(self, input_or_inputs: Any) -> PCollection[Any]:
         if not isinstance(input_or_inputs, PBegin):
             raise TypeError("Apply TailFiles to a pipeline")
-        ends = not self._source.settings.follow
-        return self._read_all._read(input_or_inputs | beam.Impulse(), self._source, ends)
+        return self._read_all._read(input_or_inputs | beam.Impulse(), self._source, self._ends)

@@ -11,6 +11,7 @@ from apache_beam.io import watch as beams
 from apache_beam.pvalue import AsSideInput, PCollection
 
 from wellhead import _arguments, _keys, _native
+from wellhead._exported import ExportedPollFn
 from wellhead._hints import coder_for, hint_for, return_hint
 from wellhead._identity import id_of
 from wellhead._keeper import Keeper
@@ -120,6 +121,14 @@ class Watch(beam.PTransform[Any, Any]):
         self._poll_fn = _arguments.function(poll_fn, "poll_fn")
         self._cursor = encode_cursor(cursor)
         self._side_inputs = _side_inputs(side_inputs)
+        if isinstance(poll_fn, ExportedPollFn):
+            unused: dict[str, object] = {"cursor": self._cursor, "side_inputs": side_inputs}
+            unused |= {"output_key_fn": output_key_fn, "output_key_coder": output_key_coder}
+            if given := [name for name, value in unused.items() if value]:
+                raise ValueError(
+                    f"{given[0]} does not apply to {type(poll_fn).__name__}: a poll function in "
+                    "Rust has its own keys and cursor, and takes no side inputs"
+                )
         takes = ["the input"] + ["the cursor"] * (self._cursor is not None)
         _arguments.check_takes(poll_fn, "poll_fn", takes, list(self._side_inputs))
         if poll_interval is None:
@@ -144,7 +153,8 @@ class Watch(beam.PTransform[Any, Any]):
         self._key_coder = output_key_coder or (
             self._output_coder if output_key_fn is None else coder_for(return_hint(output_key_fn))
         )
-        _keys.deterministic(self._key_coder)
+        if not isinstance(poll_fn, ExportedPollFn):
+            _keys.deterministic(self._key_coder)
 
     def expand(self, input_or_inputs: Any) -> PCollection[Any]:
         if not isinstance(input_or_inputs, PCollection):
@@ -160,7 +170,9 @@ class Watch(beam.PTransform[Any, Any]):
         keeper = Keeper(self._state, id_of(self._poll_fn)) if self._state else None
         return watch(input_or_inputs, polling, self._settings, hint, keeper, self._side_inputs)
 
-    def _poll_maker(self) -> Callable[[], _native.PythonPoll]:
+    def _poll_maker(self) -> Callable[[], object]:
+        if isinstance(self._poll_fn, ExportedPollFn):
+            return self._poll_fn.load
         # Not made in the constructor, where Beam's compatibility options are not yet in force.
         key_coder = _keys.deterministic(self._key_coder)
         adapter = PollAdapter(self._poll_fn, self._cursor)

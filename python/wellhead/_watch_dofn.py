@@ -27,7 +27,7 @@ class Polling:
     """What is polled, and what comes of it."""
 
     # Called on the worker, because native objects are not pickled.
-    make_poll: Callable[[], _native.PythonPoll | _native.FilePoll]
+    make_poll: Callable[[], object]
     input_coder: coders.Coder
     output_coder: coders.Coder
     # Whether elements are `(input, output)`, or the output alone.

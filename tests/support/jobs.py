@@ -75,6 +75,20 @@ def tailed(p, state, journal, folder):
     return p | lines | beam.Map(lambda line: int(line.text.split()[1]))
 
 
+def kafka_records(p, state, journal, place):
+    config, topic = place
+    read = wellhead.ReadFromKafka(
+        config,
+        [topic],
+        commit_offset_in_finalize=True,
+        timestamp_policy="CreateTime",
+        idle_timeout=600,
+        poll_interval=0.1,
+        state=state,
+    )
+    return p | read | beam.Map(lambda pair: int(pair[1]))
+
+
 def redis_entries(p, state, journal, source):
     entries = p | wellhead.ReadFromUnboundedSource(source, 0.1, state=state)
     return entries | beam.Map(lambda fields: int(fields["n"]))

@@ -12,6 +12,8 @@ from pathlib import Path
 import grpc
 from apache_beam.portability.api import beam_fn_api_pb2, beam_fn_api_pb2_grpc
 
+from kafka_broker import free_port as free_port
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -22,12 +24,6 @@ def wait_for(condition, what, seconds=60):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.1)
     return result
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 @contextlib.contextmanager
@@ -69,7 +65,7 @@ class WorkerPool(beam_fn_api_pb2_grpc.BeamFnExternalWorkerPoolServicer):
 
     def StartWorker(self, request, context):
         command = [sys.executable, "-c", _WORKER, request.control_endpoint.url, request.worker_id]
-        environment = {**os.environ, "PYTHONPATH": f"{ROOT}/tests:{ROOT}/scripts"}
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
         with open(self._log, "ab") as log:
             self._workers.append(subprocess.Popen(command, env=environment, stdout=log, stderr=log))
         return beam_fn_api_pb2.StartWorkerResponse()

@@ -11,6 +11,7 @@ Examples:
   wellhead watch 'inbox/*.csv'
   wellhead watch 'inbox/*.csv' --state jobs.db --once --exec ./load.sh
   wellhead tail '/var/log/app/*.log' --state jobs.db --name logs
+  wellhead kafka orders --brokers 127.0.0.1:19092
   wellhead state list jobs.db";
 
 const WATCH_EXAMPLES: &str = "\
@@ -43,7 +44,7 @@ Examples:
   wellhead state show jobs.db orders --json
   wellhead state reset jobs.db orders";
 
-/// Watches for files, follows logs, and looks after state files.
+/// Watches for files, follows logs, reads Kafka, and looks after state files.
 #[derive(Debug, Parser)]
 #[command(name = "wellhead", bin_name = "wellhead", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
@@ -59,9 +60,39 @@ pub(crate) enum Command {
     /// Print each line of the files that match a pattern, through their rotations
     #[command(after_help = TAIL_EXAMPLES)]
     Tail(Box<TailArguments>),
+    /// Print the records of Kafka topics
+    #[cfg(feature = "kafka")]
+    Kafka(Box<crate::kafka::KafkaArguments>),
     /// List, show or reset what a state file holds
     #[command(subcommand, after_help = STATE_EXAMPLES)]
     State(StateCommand),
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct StateArguments {
+    /// Keep the progress in this state file, and carry on from earlier runs
+    #[arg(long, value_name = "FILE")]
+    pub(crate) state: Option<PathBuf>,
+    /// The name to use in the state file
+    #[arg(long, default_value = "default", requires = "state", value_parser = name)]
+    pub(crate) name: String,
+}
+
+/// When a read ends, and whether it shows its progress.
+#[derive(Debug, Args)]
+pub(crate) struct ReadArguments {
+    /// Stop when all that is there has been read
+    #[arg(long, help_heading = "Stopping")]
+    pub(crate) once: bool,
+    /// Stop after this many records
+    #[arg(long, value_name = "N", help_heading = "Stopping")]
+    pub(crate) records: Option<usize>,
+    /// Stop after this long
+    #[arg(long = "for", value_name = "TIME", value_parser = duration, help_heading = "Stopping")]
+    pub(crate) total: Option<Duration>,
+    /// Show no status line
+    #[arg(short, long, help_heading = "Output")]
+    pub(crate) quiet: bool,
 }
 
 /// Which files, and where to keep the progress.
@@ -70,12 +101,8 @@ pub(crate) struct FileArguments {
     /// A folder, or a pattern in quotes: * within a name, ** across folders, ? and [a-c]
     #[arg(required = true, value_name = "PATTERN")]
     pub(crate) patterns: Vec<OsString>,
-    /// Keep the progress in this state file, and carry on from earlier runs
-    #[arg(long, value_name = "FILE")]
-    pub(crate) state: Option<PathBuf>,
-    /// The name to use in the state file
-    #[arg(long, default_value = "default", requires = "state", value_parser = name)]
-    pub(crate) name: String,
+    #[command(flatten)]
+    pub(crate) kept: StateArguments,
     /// Take only files that match this, or another --include. Without a slash it matches a name
     #[arg(long, value_name = "PATTERN")]
     pub(crate) include: Vec<OsString>,
@@ -140,15 +167,8 @@ pub(crate) struct TailArguments {
     )]
     pub(crate) timezone: String,
 
-    /// Stop when all files have been read
-    #[arg(long, help_heading = "Stopping")]
-    pub(crate) once: bool,
-    /// Stop after this many records
-    #[arg(long, value_name = "N", help_heading = "Stopping")]
-    pub(crate) records: Option<usize>,
-    /// Stop after this long
-    #[arg(long = "for", value_name = "TIME", value_parser = duration, help_heading = "Stopping")]
-    pub(crate) total: Option<Duration>,
+    #[command(flatten)]
+    pub(crate) read: ReadArguments,
 
     /// End each record with NUL
     #[arg(short = '0', long, conflicts_with = "json", help_heading = "Output")]
@@ -156,9 +176,6 @@ pub(crate) struct TailArguments {
     /// Print a line of JSON for each record, with its path, offset and time
     #[arg(long, help_heading = "Output")]
     pub(crate) json: bool,
-    /// Show no status line
-    #[arg(short, long, help_heading = "Output")]
-    pub(crate) quiet: bool,
 }
 
 #[derive(Debug, Args)]
@@ -247,7 +264,7 @@ pub(crate) enum StateCommand {
     },
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),

@@ -1,4 +1,4 @@
-//! What `watch` and `tail` share: their files, their state and their end.
+//! What the subcommands share: their files, their state and their end.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -9,7 +9,7 @@ use wellhead::files::{Glob, Selection};
 use wellhead::state::State;
 
 use crate::Failure;
-use crate::arguments::FileArguments;
+use crate::arguments::{FileArguments, StateArguments};
 use crate::ending::Ending;
 
 pub(crate) struct Job {
@@ -35,6 +35,17 @@ pub(crate) fn usage(error: wellhead::Error) -> Failure {
     Failure::Usage(error.to_string())
 }
 
+/// A driver with the state that is asked for, and what stops it on a signal.
+pub(crate) fn driver(kept: &StateArguments) -> Result<(Driver, Ending), Failure> {
+    let mut driver = Driver::new();
+    if let Some(path) = &kept.state {
+        driver = driver.with_state(State::new(path, &kept.name));
+    }
+    let ending = Ending::install(driver.stop())
+        .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?;
+    Ok((driver, ending))
+}
+
 impl Job {
     pub(crate) fn new(arguments: &FileArguments) -> Result<Self, Failure> {
         let [pattern] = arguments.patterns.as_slice() else {
@@ -54,19 +65,14 @@ impl Job {
         let output = Path::new("/dev/stdout").canonicalize().ok();
         selection
             .own_files
-            .extend(arguments.state.clone().into_iter().chain(output));
+            .extend(arguments.kept.state.clone().into_iter().chain(output));
         selection.validate().map_err(usage)?;
-        let mut driver = Driver::new();
-        if let Some(path) = &arguments.state {
-            driver = driver.with_state(State::new(path, &arguments.name));
-        }
-        let ending = Ending::install(driver.stop());
+        let (driver, ending) = driver(&arguments.kept)?;
         Ok(Self {
             pattern: pattern.as_bytes().to_vec(),
             selection,
             driver,
-            ending: ending
-                .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?,
+            ending,
         })
     }
 }

@@ -5,6 +5,9 @@ mod ending;
 mod exec;
 mod files;
 mod job;
+#[cfg(feature = "kafka")]
+mod kafka;
+mod records;
 mod state;
 mod tail;
 mod terminal;
@@ -53,6 +56,8 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let outcome = match cli.command {
         Command::Watch(arguments) => watch::run(&arguments),
         Command::Tail(arguments) => tail::run(&arguments),
+        #[cfg(feature = "kafka")]
+        Command::Kafka(arguments) => kafka::run(&arguments),
         Command::State(command) => state::run(command).map(|()| 0),
     };
     terminal::clear_status();

@@ -23,6 +23,8 @@ pub(crate) enum Kind {
     Watch = b'W',
     Ids = b'I',
     State = b'S',
+    /// Passed between native modules, and never stored.
+    Poll = b'P',
 }
 
 /// The error for stored bytes that cannot be read.

@@ -1,55 +1,68 @@
-//! `wellhead._native`: conversion between Python and the Rust rules.
+//! Ships a Rust source or poll function to Apache Beam's Python SDK, in a wheel of your own.
 //!
-//! Calls into the rules run detached from the interpreter, and the adapters of Python sources and
-//! poll functions attach again. So no thread waits for a lock while it holds the GIL.
+//! Call [`add_source`] or [`add_poll_fn`] in a `#[pymodule]`, and build it with maturin. The wheel
+//! depends on the `wellhead` package. `examples/rust_source` in Wellhead's repository is a whole one.
+//!
+//! Only Python objects and versioned bytes pass between your module and Wellhead's, so they need not
+//! come from one compiler or one release.
 
-mod chunk;
-mod convert;
-mod read;
-mod stage;
-mod state;
-mod tail;
-mod testing;
-mod watch;
+#[doc(hidden)]
+pub mod boundary;
+mod plain;
+#[doc(hidden)]
+pub mod poll;
+#[doc(hidden)]
+pub mod source;
 
 use pyo3::prelude::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use wellhead_core::read::{Record, UnboundedSource};
+use wellhead_core::watch::PollFn;
 
-#[pymodule]
-mod _native {
-    use pyo3::prelude::*;
+use plain::Plain;
 
-    #[pymodule_export]
-    use crate::read::{
-        Commit, ReadRestriction, ReadTracker, ReadTurn, Readers, TurnEnd, WatermarkPolicy,
-        admit_ids, close_parked_readers, split_source,
-    };
-    #[pymodule_export]
-    use crate::stage::{Hold, Resume, Stage};
-    #[pymodule_export]
-    use crate::state::{Session, name_splits};
-    #[pymodule_export]
-    use crate::tail::{Tail, TailReader};
-    #[pymodule_export]
-    use crate::testing::{check_poll_fn, check_source};
-    #[pymodule_export]
-    use crate::watch::{
-        FilePoll, PythonPoll, Round, Termination, WatchRestriction, WatchTracker, Watcher,
-        check_pattern, files_id,
-    };
+/// Raised with each change to the methods of the classes in [`source`] and [`poll`].
+const PROTOCOL: u32 = 1;
 
-    /// Runs the `wellhead` command, and gives its exit code.
-    #[pyfunction]
-    fn run_command(py: Python<'_>, arguments: Vec<std::ffi::OsString>) -> u8 {
-        py.detach(|| wellhead_cli::run(arguments))
-    }
+/// Adds the class `name` to `module`: a `wellhead.UnboundedSource` that reads `S`.
+///
+/// Its keyword arguments are the fields of `S`. Splits travel to workers and into savepoints in the
+/// same form, so a field that a later version adds needs a `#[serde(default)]`.
+pub fn add_source<S>(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()>
+where
+    S: UnboundedSource<Reader: Send> + Serialize + DeserializeOwned + Send + Sync + 'static,
+    Record<S>: for<'py> IntoPyObject<'py> + Send,
+{
+    add_class(module, name, "ExportedSource", source::loader::<Plain<S>>())
+}
 
-    #[pymodule_init]
-    fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        // Levels are not cached, so logging may be configured after the import. A second import of
-        // the module finds the logger installed, which is as good.
-        let _ = pyo3_log::Logger::new(module.py(), pyo3_log::Caching::Loggers)?
-            .set_prefix("wellhead")
-            .install();
-        Ok(())
-    }
+/// Adds the class `name` to `module`: a `wellhead.PollFn` that polls with `P`.
+///
+/// Its keyword arguments are the fields of `P`.
+pub fn add_poll_fn<P>(module: &Bound<'_, PyModule>, name: &str) -> PyResult<()>
+where
+    P: PollFn + DeserializeOwned + Send + Sync + 'static,
+    P::Input: for<'py> FromPyObjectOwned<'py> + Sync,
+    P::Output: for<'py> IntoPyObject<'py> + Send,
+{
+    add_class(module, name, "ExportedPollFn", poll::loader::<Plain<P>>())
+}
+
+fn add_class<'py>(
+    module: &Bound<'py, PyModule>,
+    name: &str,
+    base: &str,
+    loader: impl IntoPyObject<'py>,
+) -> PyResult<()> {
+    boundary::forward_logs(module.py())?;
+    let exported = module.py().import("wellhead._exported")?;
+    let arguments = (
+        PROTOCOL,
+        exported.getattr(base)?,
+        module.name()?,
+        name,
+        loader,
+    );
+    module.add(name, exported.call_method1("define", arguments)?)
 }

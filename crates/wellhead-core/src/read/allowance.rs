@@ -83,6 +83,11 @@ impl Allowance {
         self.records
     }
 
+    /// Ends the turn after the chunk in hand.
+    pub fn cut_short(&mut self) {
+        self.limits.max_records = 0;
+    }
+
     /// Notes that a chunk of `records` was read.
     pub fn spend(&mut self, records: usize) {
         self.started = true;

@@ -79,6 +79,11 @@ pub trait UnboundedSource: Sized {
         None
     }
 
+    /// Whether records have a [`Self::record_id`]. Beam has to know before the first one is read.
+    fn requires_deduping(&self) -> bool {
+        false
+    }
+
     /// The id of a record, for a source that may deliver one again. A record whose id was seen a
     /// short while ago, in any split, is dropped.
     fn record_id(&self, record: &Record<Self>) -> Option<Vec<u8>> {
@@ -101,6 +106,9 @@ pub trait UnboundedReader {
     type Mark: CheckpointMark;
 
     /// Appends what is available now to `batch`, within `budget`. It does not wait for more.
+    ///
+    /// A reader that was opened without a mark may first say [`ReadStatus::More`] with no record.
+    /// It is then asked for a checkpoint at once, so that where it started is stored.
     fn read(
         &mut self,
         batch: &mut Vec<Timestamped<Self::Record>>,
@@ -213,12 +221,15 @@ pub struct Splits<S> {
     pub failure: Option<Error>,
 }
 
-/// Splits `source`. A source that fails to split is read whole; a broken contract is an error.
+/// Splits `source`. A source that fails to split is read whole, unless its contract is broken or
+/// its configuration is wrong.
 pub fn initial_splits<S: UnboundedSource>(source: S, desired: usize) -> Result<Splits<S>> {
     let (splits, failure) = match source.split(desired) {
         Ok(splits) if splits.is_empty() => (vec![source], None),
         Ok(splits) => (splits, None),
-        Err(error) if error.kind() == ErrorKind::Contract => return Err(error),
+        Err(error) if matches!(error.kind(), ErrorKind::Contract | ErrorKind::Configuration) => {
+            return Err(error);
+        }
         Err(error) => (vec![source], Some(error)),
     };
     Ok(Splits { splits, failure })

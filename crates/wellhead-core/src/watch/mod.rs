@@ -2,6 +2,8 @@
 
 mod hash;
 mod held;
+#[doc(hidden)]
+pub mod relay;
 mod restriction;
 mod round;
 mod rules;

@@ -4,7 +4,10 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use super::{Dedup, Polling};
+use serde::{Deserialize, Serialize};
+
+use super::{Dedup, KeyHash};
+use crate::seen::SeenSet;
 use crate::{Result, Timestamp, Timestamped};
 
 /// Lists the current outputs of an input. Watch keeps the new ones.
@@ -46,7 +49,7 @@ pub trait PollFn {
 }
 
 /// What a poll says about later polls.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Promise {
     /// Nothing: the watermark is inferred from the new outputs.
     Inferred,
@@ -67,11 +70,21 @@ pub enum Offer {
     Withdrawn,
 }
 
+/// All that a poll goes by, but for the seen keys.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Terms<'a> {
+    pub(super) dedup: Dedup,
+    pub(super) hash: KeyHash,
+    pub(super) time: Timestamp,
+    pub(super) newest: Option<Timestamp>,
+    #[serde(borrow)]
+    pub(super) cursor: Option<&'a [u8]>,
+}
+
 /// Collects the new outputs of one poll.
 pub struct Round<'a, O> {
-    pub(super) from: &'a Polling,
-    pub(super) dedup: Dedup,
-    pub(super) time: Timestamp,
+    pub(super) terms: Terms<'a>,
+    pub(super) seen: &'a SeenSet,
     pub(super) keys: HashSet<u128>,
     pub(super) listed_again: Vec<u128>,
     pub(super) dropped: usize,
@@ -81,21 +94,34 @@ pub struct Round<'a, O> {
     pub(super) outputs: Vec<(Timestamped<O>, u128)>,
 }
 
-impl<O> Round<'_, O> {
+impl<'a, O> Round<'a, O> {
+    pub(super) fn new(terms: Terms<'a>, seen: &'a SeenSet) -> Self {
+        Self {
+            terms,
+            seen,
+            keys: HashSet::new(),
+            listed_again: Vec::new(),
+            dropped: 0,
+            skipped: 0,
+            cursor: None,
+            outputs: Vec::new(),
+        }
+    }
+
     /// The wall time of this poll: when it began, or under [`Cadence::Ticks`](super::Cadence) its
     /// tick.
     pub fn time(&self) -> Timestamp {
-        self.time
+        self.terms.time
     }
 
     /// The latest event time of earlier rounds, under the timestamp cursor.
     pub fn newest(&self) -> Option<Timestamp> {
-        self.from.newest
+        self.terms.newest
     }
 
     /// How far outputs may be out of order: the timestamp cursor's lateness, or zero.
     pub fn lateness(&self) -> Duration {
-        match self.dedup {
+        match self.terms.dedup {
             Dedup::TimestampCursor { lateness } => lateness,
             Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => Duration::ZERO,
         }
@@ -103,7 +129,7 @@ impl<O> Round<'_, O> {
 
     /// What the last [`Self::set_cursor`] of an earlier round of this input stored.
     pub fn cursor(&self) -> Option<&[u8]> {
-        self.from.cursor.as_deref()
+        self.terms.cursor
     }
 
     /// Stores a position for later polls, such as a page token. It is committed with the outputs.
@@ -113,7 +139,7 @@ impl<O> Round<'_, O> {
 
     /// Whether `key` is remembered from an earlier round.
     pub fn has_seen(&self, key: &[u8]) -> bool {
-        self.dedup != Dedup::Off && self.from.seen.contains(self.from.hash.of(key))
+        self.terms.dedup != Dedup::Off && self.seen.contains(self.terms.hash.of(key))
     }
 
     /// Offers `key` if that adds nothing, and says whether it did. A new key is left for
@@ -144,10 +170,10 @@ impl<O> Round<'_, O> {
         key: &[u8],
         build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
     ) -> Result<Offer, E> {
-        let hash = (self.dedup != Dedup::Off).then(|| self.from.hash.of(key));
-        let earlier = hash.filter(|&hash| self.from.seen.contains(hash));
+        let hash = (self.terms.dedup != Dedup::Off).then(|| self.terms.hash.of(key));
+        let earlier = hash.filter(|&hash| self.seen.contains(hash));
         if earlier.is_some() || hash.is_some_and(|hash| self.keys.contains(&hash)) {
-            if self.dedup == Dedup::WhileListed {
+            if self.terms.dedup == Dedup::WhileListed {
                 self.listed_again.extend(earlier);
             }
             self.dropped += 1;
@@ -157,7 +183,7 @@ impl<O> Round<'_, O> {
             return Ok(Offer::Withdrawn);
         };
         // The key that would prove it new may have been retired.
-        if Some(output.timestamp) < self.dedup.floor(self.from.newest) {
+        if Some(output.timestamp) < self.terms.dedup.floor(self.terms.newest) {
             self.dropped += 1;
             return Ok(Offer::Seen);
         }

@@ -1,9 +1,9 @@
 //! The rules that take an input from one round to the next.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::held::Held;
+use super::round::Terms;
 use super::{Cadence, Clocks, Dedup, OutputCodec, Outputs, Polling, Promise, Round, WatchSpec};
 use crate::retry::{Failing, LONGEST_PAUSE};
 use crate::seen::SeenSet;
@@ -250,20 +250,17 @@ impl<I> WatchSpec<I> {
                 ),
             ));
         }
-        Ok(Round {
-            from,
+        let terms = Terms {
             dedup: self.dedup,
+            hash: from.hash,
             time: match self.cadence {
                 Cadence::Pause => now,
                 Cadence::Ticks => from.tick,
             },
-            keys: HashSet::new(),
-            listed_again: Vec::new(),
-            dropped: 0,
-            skipped: 0,
-            cursor: None,
-            outputs: Vec::new(),
-        })
+            newest: from.newest,
+            cursor: from.cursor.as_deref(),
+        };
+        Ok(Round::new(terms, &from.seen))
     }
 
     /// Takes what the poll found into `next`. Gives its outputs, oldest first, and its watermark,

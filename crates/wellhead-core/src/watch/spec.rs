@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::{KeyHash, Termination};
 use crate::Timestamp;
 
@@ -15,7 +17,7 @@ pub enum Cadence {
 }
 
 /// Which keys are remembered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Dedup {
     /// None: every poll emits all that it lists.
     Off,

@@ -122,11 +122,15 @@ impl<R: UnboundedReader> ReadTurn<R> {
         if self.status.is_err() {
             chunk.clear();
         }
-        if self.allowance.spent() == 0
-            && !chunk.is_empty()
-            && let Err(error) = self.mark_early()
-        {
-            self.status = Err(error);
+        let has_no_mark =
+            matches!(&self.from, ReadRestriction::Reading(from) if from.mark.is_none());
+        if has_no_mark && self.allowance.spent() == 0 {
+            if chunk.is_empty() {
+                // Where the split starts is stored before any record depends on it.
+                self.allowance.cut_short();
+            } else if let Err(error) = self.mark_early() {
+                self.status = Err(error);
+            }
         }
         self.allowance.spend(chunk.len());
         chunk
@@ -137,7 +141,6 @@ impl<R: UnboundedReader> ReadTurn<R> {
     fn mark_early(&mut self) -> Result<()> {
         if let (ReadRestriction::Reading(from), Some(Open(reader))) =
             (&mut self.from, &mut self.session.reader)
-            && from.mark.is_none()
             && !self.settings.retry_for.is_zero()
             && matches!(self.status, Ok(ReadStatus::More))
         {

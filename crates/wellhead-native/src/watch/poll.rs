@@ -1,0 +1,138 @@
+//! A poll function written in Python, as a Rust one.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBytes, PyInt, PyString, PyTuple};
+use wellhead::watch::{Promise, Round};
+use wellhead::{Result, Timestamp, Timestamped};
+use wellhead_python::boundary::in_python;
+
+use super::Output;
+use crate::event_times::EventTimes;
+
+/// Encodes keys exactly as their coder does, without calling it for the commonest types.
+#[derive(FromPyObject)]
+struct KeyEncoder {
+    encode: Py<PyAny>,
+    /// What the coder puts before the UTF-8 of a `str`, if that is all it does. Likewise below.
+    str_prefix: Option<Vec<u8>>,
+    bytes_prefix: Option<Vec<u8>>,
+    /// What the coder puts before the varint of an `int`.
+    int_prefix: Option<Vec<u8>>,
+}
+
+impl KeyEncoder {
+    fn encode(&self, key: &Bound<'_, PyAny>, out: &mut Vec<u8>) -> PyResult<()> {
+        out.clear();
+        if let Some(prefix) = &self.str_prefix
+            && let Ok(text) = key.cast_exact::<PyString>()
+        {
+            out.extend_from_slice(prefix);
+            out.extend_from_slice(text.to_str()?.as_bytes());
+        } else if let Some(prefix) = &self.bytes_prefix
+            && let Ok(bytes) = key.cast_exact::<PyBytes>()
+        {
+            out.extend_from_slice(prefix);
+            out.extend_from_slice(bytes.as_bytes());
+        } else if let Some(prefix) = &self.int_prefix
+            && key.is_exact_instance_of::<PyInt>()
+            && let Ok(number) = key.extract::<i64>()
+        {
+            out.extend_from_slice(prefix);
+            let mut rest = number.cast_unsigned();
+            while rest >= 0x80 {
+                out.push(rest as u8 | 0x80);
+                rest >>= 7;
+            }
+            out.push(rest as u8);
+        } else {
+            let encoded = self.encode.bind(key.py()).call1((key,)).inspect_err(|error| {
+                let note = "Watch could not encode this output's key. Pass an output_key_fn, or an \
+                            output_key_coder that fits it.";
+                // The exception is more use without the note than an error about the note.
+                let _ = error.add_note(key.py(), note);
+            })?;
+            out.extend_from_slice(encoded.cast::<PyBytes>()?.as_bytes());
+        }
+        Ok(())
+    }
+}
+
+/// The outputs, the time of those that have none, the watermark and the new cursor.
+type Listing<'py> = (Bound<'py, PyTuple>, i64, Option<i64>, Option<Vec<u8>>);
+
+/// Calls a Python poll function, and offers what it lists.
+#[pyclass(frozen, module = "wellhead._native")]
+pub(crate) struct PythonPoll {
+    /// A `PollAdapter`.
+    adapter: Py<PyAny>,
+    key_fn: Option<Py<PyAny>>,
+    keys: KeyEncoder,
+}
+
+#[pymethods]
+impl PythonPoll {
+    #[new]
+    fn new(adapter: Py<PyAny>, key_fn: Option<Py<PyAny>>, keys: KeyEncoder) -> Self {
+        Self {
+            adapter,
+            key_fn,
+            keys,
+        }
+    }
+}
+
+impl PythonPoll {
+    pub(crate) fn poll(
+        &self,
+        input: &Py<PyAny>,
+        sides: &Py<PyAny>,
+        round: &mut Round<'_, Output>,
+    ) -> Result<Promise> {
+        in_python(|py| {
+            static STAMPED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+            let stamped =
+                STAMPED.import(py, "apache_beam.transforms.window", "TimestampedValue")?;
+            let adapter = self.adapter.bind(py);
+            let listing =
+                adapter.call_method1(intern!(py, "poll"), (input, round.cursor(), sides))?;
+            let (outputs, default_time, watermark, cursor): Listing<'_> = listing.extract()?;
+            if let Some(cursor) = cursor {
+                round.set_cursor(cursor);
+            }
+            let mut times = EventTimes::new(adapter.getattr(intern!(py, "event_time"))?)?;
+
+            let mut key = Vec::new();
+            let mut last_type = None::<(Bound<'_, pyo3::types::PyType>, bool)>;
+            for output in outputs.iter() {
+                // Outputs are mostly of one type, and `isinstance` is slow to say no.
+                let kind = output.get_type();
+                let is_stamped = match &last_type {
+                    Some((last, answer)) if last.is(&kind) => *answer,
+                    _ => last_type.insert((kind, output.is_instance(stamped)?)).1,
+                };
+                let value = match is_stamped {
+                    true => output.getattr(intern!(py, "value"))?,
+                    false => output.clone(),
+                };
+                match &self.key_fn {
+                    Some(key_fn) => self
+                        .keys
+                        .encode(&key_fn.bind(py).call1((&value,))?, &mut key),
+                    None => self.keys.encode(&value, &mut key),
+                }?;
+                round.try_offer(&key, || {
+                    let timestamp = match is_stamped {
+                        true => times.read(output.getattr(intern!(py, "timestamp"))?)?,
+                        false => Timestamp::from_micros(default_time),
+                    };
+                    let value = value.unbind();
+                    PyResult::Ok(Some(Timestamped { value, timestamp }))
+                })?;
+            }
+            let watermark = watermark.map(Timestamp::from_micros);
+            Ok(watermark.map_or(Promise::Inferred, Promise::Watermark))
+        })
+    }
+}

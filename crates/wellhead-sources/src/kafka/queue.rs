@@ -1,0 +1,263 @@
+//! Takes events from librdkafka's queue.
+//!
+//! The `rdkafka` crate's own `poll` does not say at which topic and offset a partition ends or fails,
+//! and panics on a header name that is not UTF-8. So this one file calls the C library itself.
+
+#![allow(unsafe_code)]
+
+use std::borrow::Cow;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::marker::PhantomData;
+use std::ptr::{self, NonNull};
+use std::time::Duration;
+
+use rdkafka::bindings as c;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::error::KafkaError;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
+use rdkafka::{ClientConfig, ClientContext};
+use wellhead_core::Result;
+
+use super::mark::PartitionId;
+use super::{RecordTime, misconfigured};
+
+const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+
+/// Drops what is left in the queue of a consumer that closes.
+pub(super) struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: rdkafka::config::RDKafkaLogLevel, _: &str, _: &str) {}
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
+
+/// A consumer, and the queue of all its records and errors.
+pub(super) struct Queue {
+    handle: NonNull<c::rd_kafka_queue_t>,
+    consumer: BaseConsumer<Quiet>,
+}
+
+// SAFETY: librdkafka's queues have locks of their own.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+pub(super) enum Event<'a> {
+    Record(Message<'a>),
+    Fault(Fault),
+    Other,
+}
+
+/// An error, or the end of a partition.
+pub(super) struct Fault {
+    pub(super) code: RDKafkaErrorCode,
+    pub(super) reason: String,
+    /// The partition and offset, if it is about one.
+    pub(super) at: Option<(PartitionId, i64)>,
+}
+
+/// It must not outlive its consumer.
+struct OwnedEvent<'a>(NonNull<c::rd_kafka_event_t>, PhantomData<&'a Queue>);
+
+pub(super) struct Message<'a> {
+    /// It is part of the event.
+    message: NonNull<c::rd_kafka_message_t>,
+    _event: OwnedEvent<'a>,
+}
+
+/// # Safety
+/// `text` is null, or ends with a NUL and lives for `'a`.
+unsafe fn lossy<'a>(text: *const c_char) -> Cow<'a, str> {
+    // SAFETY: the caller's promise.
+    let text = (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) });
+    text.map(CStr::to_string_lossy).unwrap_or_default()
+}
+
+/// # Safety
+/// `start` is null, or has `length` bytes behind it.
+unsafe fn copied(start: *const c_void, length: usize) -> Option<Vec<u8>> {
+    // SAFETY: the caller's promise.
+    (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) }.to_vec())
+}
+
+impl Queue {
+    pub(super) fn new(config: &ClientConfig) -> Result<Self> {
+        let failed = |why: &dyn std::fmt::Display| {
+            misconfigured(format_args!("the Kafka client cannot start: {why}"))
+        };
+        let consumer: BaseConsumer<Quiet> =
+            config
+                .create_with_context(Quiet)
+                .map_err(|error| match &error {
+                    // The whole error would show the property's value.
+                    KafkaError::ClientConfig(_, why, ..) | KafkaError::ClientCreation(why) => {
+                        failed(why)
+                    }
+                    _ => failed(&error),
+                })?;
+        // SAFETY: the client is alive, and `drop` releases the handle before it.
+        let handle = unsafe { c::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
+        let handle = NonNull::new(handle).ok_or_else(|| failed(&"it has no queue"))?;
+        Ok(Self { handle, consumer })
+    }
+
+    pub(super) fn consumer(&self) -> &BaseConsumer<Quiet> {
+        &self.consumer
+    }
+
+    pub(super) fn poll(&self, wait: Duration) -> Option<Event<'_>> {
+        let millis = i32::try_from(wait.as_millis()).unwrap_or(i32::MAX);
+        // SAFETY: the queue is alive. The event is ours, and each accessor fits its type.
+        unsafe {
+            let event = OwnedEvent(
+                NonNull::new(c::rd_kafka_queue_poll(self.handle.as_ptr(), millis))?,
+                PhantomData,
+            );
+            let raw = event.0.as_ptr();
+            Some(match c::rd_kafka_event_type(raw) {
+                c::RD_KAFKA_EVENT_FETCH => {
+                    match NonNull::new(c::rd_kafka_event_message_next(raw).cast_mut()) {
+                        Some(message) if message.as_ref().err == NO_ERROR => {
+                            Event::Record(Message {
+                                message,
+                                _event: event,
+                            })
+                        }
+                        _ => Event::Fault(event.fault()),
+                    }
+                }
+                c::RD_KAFKA_EVENT_ERROR => Event::Fault(event.fault()),
+                _ => Event::Other,
+            })
+        }
+    }
+
+    /// Where the last fetch said that the partition ends, open transactions included. It is
+    /// negative before the first.
+    pub(super) fn high_watermark(&self, id: &PartitionId) -> i64 {
+        let (mut low, mut high) = (-1, -1);
+        if let Ok(topic) = CString::new(id.topic.as_bytes()) {
+            let client = self.consumer.client().native_ptr();
+            // SAFETY: the client is alive, and the call keeps none of the pointers.
+            unsafe {
+                c::rd_kafka_get_watermark_offsets(
+                    client,
+                    topic.as_ptr(),
+                    id.number,
+                    &mut low,
+                    &mut high,
+                )
+            };
+        }
+        high
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and the consumer is dropped only after this.
+        unsafe { c::rd_kafka_queue_destroy(self.handle.as_ptr()) }
+    }
+}
+
+impl OwnedEvent<'_> {
+    fn fault(&self) -> Fault {
+        let event = self.0.as_ptr();
+        // SAFETY: these take an event of any type. The partition is a copy, which is ours to free.
+        unsafe {
+            let at = NonNull::new(c::rd_kafka_event_topic_partition(event)).map(|copy| {
+                let c::rd_kafka_topic_partition_t {
+                    topic,
+                    partition,
+                    offset,
+                    ..
+                } = *copy.as_ptr();
+                let id = PartitionId {
+                    topic: lossy(topic).into(),
+                    number: partition,
+                };
+                c::rd_kafka_topic_partition_destroy(copy.as_ptr());
+                (id, offset)
+            });
+            Fault {
+                code: c::rd_kafka_event_error(event).into(),
+                reason: lossy(c::rd_kafka_event_error_string(event)).into_owned(),
+                at,
+            }
+        }
+    }
+}
+
+impl Drop for OwnedEvent<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the event is ours, and nothing that points into it outlives this.
+        unsafe { c::rd_kafka_event_destroy(self.0.as_ptr()) }
+    }
+}
+
+impl Message<'_> {
+    fn fields(&self) -> &c::rd_kafka_message_t {
+        // SAFETY: the message lives as long as its event.
+        unsafe { self.message.as_ref() }
+    }
+
+    /// The topic's name, and the partition's number.
+    pub(super) fn partition(&self) -> (&[u8], i32) {
+        // SAFETY: a fetched message keeps its topic alive, and a topic has a name.
+        let name = unsafe { CStr::from_ptr(c::rd_kafka_topic_name(self.fields().rkt)) };
+        (name.to_bytes(), self.fields().partition)
+    }
+
+    pub(super) fn offset(&self) -> i64 {
+        self.fields().offset
+    }
+
+    pub(super) fn key(&self) -> Option<Vec<u8>> {
+        // SAFETY: the length is that of the key.
+        unsafe { copied(self.fields().key, self.fields().key_len) }
+    }
+
+    pub(super) fn value(&self) -> Option<Vec<u8>> {
+        // SAFETY: the length is that of the payload.
+        unsafe { copied(self.fields().payload, self.fields().len) }
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.fields().key_len + self.fields().len
+    }
+
+    pub(super) fn time(&self) -> RecordTime {
+        use c::rd_kafka_timestamp_type_t as Kind;
+        let mut kind = Kind::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE;
+        // SAFETY: the message is alive.
+        let millis = unsafe { c::rd_kafka_message_timestamp(self.message.as_ptr(), &mut kind) };
+        match kind {
+            _ if millis == -1 => RecordTime::Missing,
+            Kind::RD_KAFKA_TIMESTAMP_NOT_AVAILABLE => RecordTime::Missing,
+            Kind::RD_KAFKA_TIMESTAMP_CREATE_TIME => RecordTime::Create(millis),
+            Kind::RD_KAFKA_TIMESTAMP_LOG_APPEND_TIME => RecordTime::LogAppend(millis),
+        }
+    }
+
+    /// Gives `None` if they cannot be parsed.
+    pub(super) fn headers(&self) -> Option<Vec<(String, Option<Vec<u8>>)>> {
+        let (mut all, mut headers) = (Vec::new(), ptr::null_mut());
+        let (mut name, mut value, mut length) = (ptr::null(), ptr::null(), 0);
+        // SAFETY: the headers belong to the message, and are copied while it lives.
+        unsafe {
+            match c::rd_kafka_message_headers(self.message.as_ptr(), &mut headers) {
+                NO_ERROR => {}
+                RDKafkaRespErr::RD_KAFKA_RESP_ERR__NOENT => return Some(all),
+                _ => return None,
+            }
+            while c::rd_kafka_header_get_all(headers, all.len(), &mut name, &mut value, &mut length)
+                == NO_ERROR
+            {
+                all.push((lossy(name).into_owned(), copied(value, length)));
+            }
+        }
+        Some(all)
+    }
+}

@@ -1,0 +1,423 @@
+//! Reads the partitions of one split.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rdkafka::types::RDKafkaErrorCode as Code;
+use wellhead_core::read::{Budget, Checkpoint, ReadStatus, UnboundedReader};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
+
+use super::client::{Client, Contact};
+use super::commit::Commits;
+use super::mark::{KafkaMark, Offsets};
+use super::partition::{IN_FLIGHT, Partition};
+use super::queue::{Event, Fault, Message};
+use super::survey::{Failure, Survey, Surveyor, Surveys};
+use super::{KafkaRecord, KafkaSource, TimePolicy, now, start};
+
+/// A chunk ends once it holds this much, however few records that is.
+const CHUNK_BYTES: usize = 4 << 20;
+/// The longest wait within one read, for records that are on their way.
+const LONGEST_WAIT: Duration = Duration::from_millis(20);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// What is left to read of one partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Backlog {
+    /// Its topic.
+    pub topic: Arc<str>,
+    /// Its number.
+    pub partition: i32,
+    /// How many offsets are left. Each holds at most one record.
+    pub records: u64,
+    /// That many records of the mean size so far.
+    pub bytes: u64,
+}
+
+/// The reader of a [`KafkaSource`].
+pub struct KafkaReader {
+    source: KafkaSource,
+    client: Arc<Client>,
+    surveys: Option<Surveys>,
+    commits: Option<Commits>,
+    /// In the order of their ids.
+    partitions: Vec<Partition>,
+    /// The place of the one that gave the last record.
+    current: usize,
+    /// The offsets of topics that this run does not read, for a later one that does.
+    unread: KafkaMark,
+    listed: Timestamp,
+    outage: Option<Failure>,
+    has_mark: bool,
+    /// Whether records were handed out since the last checkpoint.
+    has_moved: bool,
+    /// When a record last came, or none was due.
+    waiting_since: Instant,
+    promised: Timestamp,
+    late: Throttle,
+    cut_off: Throttle,
+}
+
+#[derive(Default)]
+struct Throttle(Option<Instant>);
+
+impl Throttle {
+    fn allows(&mut self) -> bool {
+        let is_due = self.0.is_none_or(|last| last.elapsed() >= WARN_EVERY);
+        if is_due {
+            self.0 = Some(Instant::now());
+        }
+        is_due
+    }
+}
+
+impl KafkaReader {
+    pub(super) fn open(source: &KafkaSource, mark: Option<KafkaMark>) -> Result<Self> {
+        let ((properties, subscription), (share, fixed)) = (source.parsed()?, source.own_split()?);
+        let (client, has_mark) = (Arc::new(Client::new(properties)?), mark.is_some());
+        let mut mark = match mark.or_else(|| fixed.clone()) {
+            Some(mark) => mark,
+            None => client.patiently(Contact::First, |until| {
+                start::first(
+                    source,
+                    &client,
+                    &subscription.list(&client, share, until)?,
+                    until,
+                )
+            })?,
+        };
+        // A start that was chosen is no record, and must not replace the group's own offset.
+        let settled = match fixed {
+            _ if source.from_group => Offsets::new(),
+            Some(fixed) => fixed.offsets,
+            None if has_mark => Offsets::new(),
+            None => mark.offsets.clone(),
+        };
+        let own: Offsets;
+        (own, mark.offsets) = std::mem::take(&mut mark.offsets)
+            .into_iter()
+            .partition(|(id, _)| subscription.covers(&id.topic));
+
+        let mut surveyor = Surveyor::new(source, subscription, share, &client, &own);
+        client.patiently(Contact::Again, |until| match surveyor.step(until) {
+            // A partition that is cut off keeps no other from being read.
+            Err(_) if source.follow && surveyor.survey.of_cluster.is_none() => Ok(()),
+            outcome => outcome,
+        })?;
+        mark.check_cluster(&client)?;
+        Ok(Self {
+            source: source.clone(),
+            surveys: Some(surveyor.spawn()?),
+            commits: client
+                .properties
+                .commit
+                .then(|| Commits::new(Arc::clone(&client), settled)),
+            client,
+            partitions: Vec::new(),
+            current: 0,
+            unread: mark,
+            listed: Timestamp::MIN,
+            outage: None,
+            has_mark,
+            has_moved: false,
+            waiting_since: Instant::now(),
+            promised: Timestamp::MIN,
+            late: Throttle::default(),
+            cut_off: Throttle::default(),
+        })
+        .and_then(|mut reader| reader.follow_survey().map(|()| reader))
+    }
+
+    /// The backlog of each partition whose end is known.
+    pub fn backlogs(&self) -> impl Iterator<Item = Backlog> {
+        self.partitions.iter().filter_map(|partition| {
+            let (records, bytes) = partition.backlog()?;
+            Some(Backlog {
+                topic: Arc::clone(&partition.id.topic),
+                partition: partition.id.number,
+                records,
+                bytes,
+            })
+        })
+    }
+
+    fn offsets(&self) -> Offsets {
+        self.partitions
+            .iter()
+            .map(|partition| (partition.id.clone(), partition.next))
+            .collect()
+    }
+
+    /// Takes up the partitions that are new, and lets go of those that were deleted.
+    fn follow_survey(&mut self) -> Result<()> {
+        let Some(Survey {
+            partitions,
+            listed,
+            of_cluster,
+            of_leaders,
+        }) = self.surveys.as_ref().and_then(Surveys::take)
+        else {
+            return Ok(());
+        };
+        let gone = self
+            .partitions
+            .extract_if(.., |own| !partitions.contains_key(&own.id));
+        let gone: Offsets = gone.map(|own| (own.id, own.next)).collect();
+        if let Some((id, _)) = gone.first_key_value() {
+            log::warn!(
+                "The Kafka topic {:?} is gone. If it comes back, it is read from its start.",
+                id.topic
+            );
+            self.client.unassign(&gone)?;
+        }
+        let mut new = Offsets::new();
+        for (place, (id, (start, end))) in partitions.into_iter().enumerate() {
+            if self.partitions.get(place).is_none_or(|own| own.id != id) {
+                new.insert(id.clone(), start);
+                self.partitions.insert(place, Partition::new(id, start));
+            }
+            self.partitions[place].heard(end);
+        }
+        if !new.is_empty() {
+            self.client.assign(&new)?;
+        }
+        let is_lasting =
+            |failure: &Failure| failure.since.elapsed() >= self.client.properties.timeout;
+        if let Some(failure) = of_leaders
+            .filter(is_lasting)
+            .filter(|_| of_cluster.is_none())
+            && self.cut_off.allows()
+        {
+            log::warn!(
+                "Some Kafka partitions cannot be reached, and hold the watermark back: {}",
+                failure.message
+            );
+        }
+        (self.listed, self.outage) = (listed, of_cluster);
+        Ok(())
+    }
+
+    fn place_of(&mut self, (topic, number): (&[u8], i32)) -> Option<usize> {
+        let order =
+            |own: &Partition| (own.id.topic.as_bytes(), own.id.number).cmp(&(topic, number));
+        if self
+            .partitions
+            .get(self.current)
+            .is_none_or(|own| order(own).is_ne())
+        {
+            self.current = self.partitions.binary_search_by(order).ok()?;
+        }
+        Some(self.current)
+    }
+
+    /// Gives `None` for a record of a partition that has been let go.
+    fn take_record(
+        &mut self,
+        message: &Message<'_>,
+        now: Timestamp,
+    ) -> Result<Option<Timestamped<KafkaRecord>>> {
+        let Some(place) = self.place_of(message.partition()) else {
+            return Ok(None);
+        };
+        let (partition, offset) = (&mut self.partitions[place], message.offset());
+        let headers = if self.source.headers {
+            message.headers()
+        } else {
+            Some(Vec::new())
+        };
+        let value = KafkaRecord {
+            topic: Arc::clone(&partition.id.topic),
+            partition: partition.id.number,
+            offset,
+            time: message.time(),
+            key: message.key(),
+            value: message.value(),
+            headers: headers.ok_or_else(|| {
+                Error::new(
+                    ErrorKind::State,
+                    format!(
+                        "the headers at offset {offset} in {} are damaged",
+                        partition.id
+                    ),
+                )
+            })?,
+        };
+        let timestamp = self.source.time.of(&value, now)?;
+        partition.read(offset, message.size(), timestamp, now);
+        if timestamp < self.promised && self.late.allows() {
+            log::warn!(
+                "The record at offset {offset} in {} lies {:?} behind the watermark, so a window may drop it. \
+                 Raise max_out_of_orderness or idle_timeout.",
+                partition.id,
+                self.promised.since(timestamp)
+            );
+        }
+        Ok(Some(Timestamped { value, timestamp }))
+    }
+
+    fn take_fault(&mut self, fault: Fault) -> Result<()> {
+        let Some((id, offset)) = &fault.at else {
+            self.client.note(fault);
+            return Ok(());
+        };
+        let Some(place) = self.place_of((id.topic.as_bytes(), id.number)) else {
+            return Ok(());
+        };
+        let partition = &mut self.partitions[place];
+        let kind = match fault.code {
+            Code::PartitionEOF => {
+                partition.ended_at(*offset);
+                return Ok(());
+            }
+            Code::AutoOffsetReset | Code::LogTruncation => {
+                let next = start::after_loss(&self.client, id, partition.next)?;
+                *partition = Partition::new(id.clone(), next);
+                let only = Offsets::from([(id.clone(), next)]);
+                return self
+                    .client
+                    .unassign(&only)
+                    .and_then(|()| self.client.assign(&only));
+            }
+            // The survey finds out whether it is gone.
+            Code::UnknownTopicOrPartition | Code::UnknownTopic | Code::UnknownPartition => {
+                return Ok(());
+            }
+            Code::TopicAuthorizationFailed | Code::MessageSizeTooLarge => ErrorKind::Configuration,
+            Code::BadMessage | Code::BadCompression | Code::NotImplemented => ErrorKind::State,
+            _ => ErrorKind::Transient,
+        };
+        // librdkafka would carry on after the records that it could not read.
+        Err(Error::new(
+            kind,
+            format!(
+                "{id} cannot be read at offset {}: {}",
+                partition.next, fault.reason
+            ),
+        ))
+    }
+
+    /// Why a read returns that has emptied the queue.
+    fn when_dry(&mut self) -> Result<ReadStatus> {
+        // An error would have the records since the last checkpoint read again.
+        if let Some(outage) = self.outage.as_ref().filter(|_| !self.has_moved)
+            && outage.since.elapsed() >= self.client.properties.timeout
+        {
+            return Err(match outage.kind {
+                ErrorKind::Transient => self.client.unreachable(Contact::Again, &outage.message),
+                kind => Error::new(kind, &outage.message),
+            });
+        }
+        let queue = &self.client.queue;
+        if !self
+            .partitions
+            .iter()
+            .any(|own| own.is_behind(|| queue.high_watermark(&own.id)))
+        {
+            self.waiting_since = Instant::now();
+        } else if self.outage.is_none() && self.waiting_since.elapsed() < self.source.fetch_patience
+        {
+            return Ok(ReadStatus::More);
+        }
+        Ok(ReadStatus::Idle)
+    }
+
+    fn has_ended(&self) -> bool {
+        !self.source.follow && self.partitions.iter().all(Partition::has_caught_up)
+    }
+}
+
+impl UnboundedReader for KafkaReader {
+    type Record = KafkaRecord;
+    type Mark = KafkaMark;
+
+    fn read(
+        &mut self,
+        batch: &mut Vec<Timestamped<KafkaRecord>>,
+        budget: Budget,
+    ) -> Result<ReadStatus> {
+        if !std::mem::replace(&mut self.has_mark, true) {
+            return Ok(ReadStatus::More);
+        }
+        self.follow_survey()?;
+        let (client, now) = (Arc::clone(&self.client), now().max(self.promised));
+        let (before, mut bytes, mut wait) = (batch.len(), 0, Duration::ZERO);
+        let most = budget.records.min(client.properties.max_records);
+        let mut status = ReadStatus::More;
+        while batch.len() - before < most && bytes < CHUNK_BYTES {
+            match client.queue.poll(wait) {
+                Some(Event::Record(message)) => {
+                    batch.extend(self.take_record(&message, now)?);
+                    (bytes, wait) = (bytes + message.size(), Duration::ZERO);
+                }
+                Some(Event::Fault(fault)) => self.take_fault(fault)?,
+                Some(Event::Other) => {}
+                None => {
+                    if batch.len() > before {
+                        (self.has_moved, self.waiting_since) = (true, Instant::now());
+                    }
+                    status = self.when_dry()?;
+                    if status == ReadStatus::Idle || batch.len() > before || !wait.is_zero() {
+                        break;
+                    }
+                    wait = budget.time.clamp(Duration::from_millis(1), LONGEST_WAIT);
+                }
+            }
+        }
+        if batch.len() > before {
+            (self.has_moved, self.waiting_since) = (true, Instant::now());
+        }
+        Ok(if self.has_ended() {
+            ReadStatus::Finished
+        } else {
+            status
+        })
+    }
+
+    fn watermark(&mut self) -> Result<Timestamp> {
+        let (source, queue) = (&self.source, &self.client.queue);
+        let mut least = match source.time {
+            TimePolicy::Processing => now(),
+            // A partition that has not been found yet is newer than the last listing.
+            _ => self.listed - IN_FLIGHT - source.out_of_orderness,
+        };
+        for partition in &mut self.partitions {
+            let id = partition.id.clone();
+            least = least.min(partition.watermark(source, || queue.high_watermark(&id)));
+        }
+        self.promised = self.promised.max(least);
+        Ok(self.promised)
+    }
+
+    fn checkpoint(&mut self) -> Result<Checkpoint<KafkaMark>> {
+        self.has_moved = false;
+        let (offsets, mut mark) = (self.offsets(), self.unread.clone());
+        mark.offsets.extend(offsets.clone());
+        let acknowledgement = self
+            .commits
+            .as_mut()
+            .and_then(|commits| commits.of(offsets));
+        Ok(Checkpoint {
+            mark: Some(mark),
+            acknowledgement,
+        })
+    }
+
+    fn backlog(&mut self) -> Result<Option<u64>> {
+        let mut each = self.partitions.iter().map(Partition::backlog);
+        Ok(each.try_fold(0u64, |sum, backlog| Some(sum.saturating_add(backlog?.1))))
+    }
+
+    /// The client stays, without its prefetched records, until the last acknowledgement has run.
+    fn close(&mut self) -> Result<()> {
+        let offsets = self.offsets();
+        let released = if offsets.is_empty() {
+            Ok(())
+        } else {
+            self.client.unassign(&offsets)
+        };
+        self.surveys = None;
+        while self.client.queue.poll(Duration::ZERO).is_some() {}
+        released
+    }
+}

@@ -1,0 +1,161 @@
+//! Where a partition starts that has no stored offset, or has lost it.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use rdkafka::Offset;
+use wellhead_core::read::CheckpointMark;
+use wellhead_core::{Error, ErrorKind, Result, Timestamp};
+
+use super::KafkaSource;
+use super::client::Client;
+use super::mark::{KafkaMark, Offsets, PartitionId};
+use super::properties::Reset;
+
+/// Where a first run starts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At the oldest record that is kept.
+    Earliest,
+    /// After the records that are there.
+    Latest,
+    /// At the first record whose timestamp is not before this, or else after all.
+    Time(Timestamp),
+}
+
+impl Start {
+    fn offsets(
+        self,
+        client: &Client,
+        partitions: &BTreeSet<PartitionId>,
+        until: Instant,
+    ) -> Result<Offsets> {
+        match self {
+            Self::Earliest => client.offsets(partitions, Offset::Beginning, until),
+            Self::Latest => client.ends(partitions, until),
+            Self::Time(time) => {
+                // In this order, a record that arrives between the two is not skipped.
+                let mut offsets = client.ends(partitions, until)?;
+                let millis = time
+                    .micros()
+                    .max(0)
+                    .unsigned_abs()
+                    .div_ceil(1000)
+                    .cast_signed();
+                offsets.extend(client.offsets(partitions, Offset::Offset(millis), until)?);
+                Ok(offsets)
+            }
+        }
+    }
+}
+
+/// The group's offsets if they count, and the partitions that have none.
+fn of_group(
+    source: &KafkaSource,
+    client: &Client,
+    partitions: &BTreeSet<PartitionId>,
+    until: Instant,
+) -> Result<(Offsets, BTreeSet<PartitionId>)> {
+    let offsets = match source.from_group {
+        true => client.committed(partitions, until)?,
+        false => Offsets::new(),
+    };
+    let rest = partitions
+        .iter()
+        .filter(|id| !offsets.contains_key(id))
+        .cloned()
+        .collect();
+    Ok((offsets, rest))
+}
+
+/// For the partitions that a first run finds.
+pub(super) fn first(
+    source: &KafkaSource,
+    client: &Client,
+    partitions: &BTreeSet<PartitionId>,
+    until: Instant,
+) -> Result<KafkaMark> {
+    let (mut offsets, rest) = of_group(source, client, partitions, until)?;
+    match (
+        source.start.or(client.properties.first_start()),
+        &source.latest,
+        rest.first(),
+    ) {
+        // Those that it lacks are newer than it, and are found later.
+        (Some(Start::Latest), Some(latest), _) => {
+            let latest = KafkaMark::decode(latest)?;
+            latest.check_cluster(client)?;
+            offsets.extend(
+                latest
+                    .offsets
+                    .into_iter()
+                    .filter(|(id, _)| rest.contains(id)),
+            );
+        }
+        (Some(start), ..) => offsets.extend(start.offsets(client, &rest, until)?),
+        (None, _, None) => {}
+        (None, _, Some(id)) => {
+            let message = format!("{id} has no committed offset, and auto.offset.reset is none");
+            return Err(Error::new(ErrorKind::PositionLost, message));
+        }
+    }
+    Ok(KafkaMark::new(client, offsets))
+}
+
+/// For those that turn up afterwards. All their records came after "latest".
+pub(super) fn later(
+    source: &KafkaSource,
+    client: &Client,
+    partitions: &BTreeSet<PartitionId>,
+    until: Instant,
+) -> Result<Offsets> {
+    let (mut offsets, rest) = of_group(source, client, partitions, until)?;
+    let start = source.start.filter(|start| *start != Start::Latest);
+    offsets.extend(
+        start
+            .unwrap_or(Start::Earliest)
+            .offsets(client, &rest, until)?,
+    );
+    Ok(offsets)
+}
+
+/// Where to carry on, now that the broker has no offset `lost`.
+pub(super) fn after_loss(client: &Client, id: &PartitionId, lost: i64) -> Result<i64> {
+    let (only, until) = (
+        BTreeSet::from([id.clone()]),
+        Instant::now() + client.properties.timeout,
+    );
+    let offset_of = |start: Start| {
+        Result::<i64>::Ok(
+            start
+                .offsets(client, &only, until)?
+                .get(id)
+                .copied()
+                .unwrap_or(lost),
+        )
+    };
+    let (first, end) = (offset_of(Start::Earliest)?, offset_of(Start::Latest)?);
+    let what = match lost < first {
+        true => format!(
+            "offsets {lost} to {} were deleted before they were read",
+            first - 1
+        ),
+        false => format!(
+            "offset {lost} was next, but the partition was cut short or made anew, and ends at {end}"
+        ),
+    };
+    let next = match client.properties.reset {
+        Reset::To(Start::Latest) => end,
+        Reset::To(_) => first,
+        Reset::Unset | Reset::Never => {
+            return Err(Error::new(
+                ErrorKind::PositionLost,
+                format!(
+                    "the position is lost in {id}: {what}. To carry on all the same, set the property auto.offset.reset to earliest or latest."
+                ),
+            ));
+        }
+    };
+    log::warn!("In {id}, {what}. By auto.offset.reset, reading carries on at offset {next}.");
+    Ok(next)
+}

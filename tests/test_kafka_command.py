@@ -1,0 +1,128 @@
+"""`wellhead kafka`, and what happens to its reader while it runs."""
+
+import json
+import re
+import signal
+import threading
+from pathlib import Path
+
+from support import command
+from support.servers import free_port, wait_for
+
+
+def once(kafka, topic, *arguments, **options):
+    return command.run("kafka", topic.name, "-b", kafka.address, "--once", *arguments, **options)
+
+
+def test_records_are_printed_in_each_form(kafka):
+    topic = kafka.topic()
+    topic.write([{"key": "k", "value": b"a\n\xff", "headers": [("h", b'"')]}, {}], timestamp=1500)
+    assert once(kafka, topic).stdout == b"a\n\xff\n\n"
+    assert once(kafka, topic, "--keys", "-0").stdout == b"k\ta\n\xff\0\t\0"
+    place = {"topic": topic.name, "partition": 0, "time": 1.5}
+    assert list(map(json.loads, once(kafka, topic, "--json").stdout.splitlines())) == [
+        {
+            **place,
+            "offset": 0,
+            "key": "k",
+            "value": "a\n\ufffd",
+            "value_hex": "610aff",
+            "headers": [{"key": "h", "value": '"'}],
+        },
+        {**place, "offset": 1, "key": None, "value": None, "headers": []},
+    ]
+
+
+def test_a_group_and_a_state_file_each_resume(kafka, tmp_path):
+    topic = kafka.topic()
+    topic.write(range(3))
+    for memory in (["--group", "cron"], ["--state", tmp_path / "db"]):
+        assert once(kafka, topic, *memory, "--records", "2").stdout == b"0\n1\n"
+        assert once(kafka, topic, *memory).stdout == b"2\n"
+        assert once(kafka, topic, *memory).stdout == b""
+
+
+def test_start_takes_an_end_or_a_time(kafka):
+    topic = kafka.topic()
+    topic.write({"value": str(n), "timestamp": n * 1000} for n in (1, 2, 3))
+    starts = {"latest": b"", "3000": b"3\n", "1970-01-01T00:00:02Z": b"2\n3\n"}
+    assert {start: once(kafka, topic, "--start", start).stdout for start in starts} == starts
+
+
+def test_output_that_fails_is_not_committed(kafka):
+    topic = kafka.topic()
+    topic.write([0])
+    with open("/dev/full", "wb") as full:
+        once(kafka, topic, "--group", "full", stdout=full, code=1)
+    assert once(kafka, topic, "--group", "full").stdout == b"0\n"
+
+
+def test_mistakes_have_their_exit_codes():
+    address = f"127.0.0.1:{free_port()}"
+    assert b"--brokers" in command.run("kafka", "a", code=2).stderr
+    assert b"acks" in command.run("kafka", "a", "-b", address, "-X", "acks=1", code=2).stderr
+    assert b"hush" not in command.run("kafka", "a", "-b", address, "-X", "hush", code=2).stderr
+    failed = command.run("kafka", "a", "-b", address, "-X", "default.api.timeout.ms=500", code=1)
+    assert failed.stderr.decode().count(f"Kafka at {address} gave no answer") == 1
+
+
+def test_topics_and_partitions_are_taken_up_and_let_go_while_it_runs(kafka):
+    first = kafka.topic(name="live-1")
+    first.write([0])
+    with command.following("kafka", "--pattern", "live-.", "-b", kafka.address) as running:
+        assert running.lines(1) == ["0"]
+        first.grow(2)
+        first.write([1], partition=1)
+        kafka.topic(name="live-2").write([2])
+        assert sorted(running.lines(2)) == ["1", "2"]
+        first.delete()
+        assert b'"live-1" is gone' in running.process.stderr.readline()
+        kafka.topic(name="live-1").write([3])
+        assert running.lines(1) == ["3"]
+        running.process.send_signal(signal.SIGTERM)
+        assert running.process.wait() == 143
+
+
+def test_a_broker_restart_in_mid_read_loses_and_repeats_nothing(kafka, tmp_path):
+    topic, values = kafka.topic(2), [f"{n:0100}" for n in range(400_000)]
+    for n in range(8):
+        topic.write(values[n::8], partition=n % 2)
+    # The outage outlasts this timeout, so that the reader is opened again.
+    settings = ["-b", kafka.address, "-g", "restarted", "-X", "default.api.timeout.ms=3000"]
+    with (
+        open(tmp_path / "log", "wb") as log,
+        command.following("kafka", topic.name, *settings, stderr=log) as running,
+    ):
+        # The full pipe keeps it from reading on.
+        lines = running.lines(1)
+        with kafka.killed():
+            reading = threading.Thread(
+                target=lambda: lines.extend(line[:-1].decode() for line in running.process.stdout)
+            )
+            reading.start()
+            wait_for(lambda: "will resume" in (tmp_path / "log").read_text(), "a retry")
+            assert len(lines) < len(values)
+        topic.wait_for_leaders(2)
+        wait_for(lambda: topic.committed("restarted") == [200_000, 200_000], "the commits")
+        running.process.kill()
+        reading.join()
+    assert sorted(lines) == values
+
+
+def test_prefetching_200_partitions_takes_bounded_memory(kafka):
+    topic, producer = kafka.topic(200), kafka.producer(**{"compression.type": "none"})
+    for n in range(200):
+        topic.write([{"value": bytes(10_000)}] * 200, partition=n, producer=producer)
+    with command.following("kafka", topic.name, "-b", kafka.address) as running:
+        running.lines(1)
+        status, sizes = Path(f"/proc/{running.process.pid}/status"), []
+
+        def has_settled():
+            sizes.append(int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) * 1024)
+            return len(sizes) > 20 and sizes[-1] == sizes[-20]
+
+        wait_for(has_settled, "the queue to fill")
+        assert all(len(running.process.stdout.readline()) == 10_001 for _ in range(200 * 200 - 1))
+        has_settled()
+    topic.delete()
+    assert sizes[-1] < 200e6, "the topic holds 400 MB"

@@ -1,0 +1,247 @@
+"""Kafka's arguments and properties: what is refused, TLS, SASL, and where passwords go."""
+
+import logging
+import re
+
+import apache_beam as beam
+import pytest
+
+from support import command
+from support.certificates import Identity
+from support.kafka import PASSWORD, USER
+from support.observers import residuals
+from support.pipelines import elements, pipeline
+from support.servers import free_port
+from wellhead import ReadFromKafka, _beam
+
+# No test connects with these.
+SOMEWHERE = {"bootstrap.servers": "127.0.0.1:1"}
+SASL = {"security.protocol": "SASL_SSL", "sasl.mechanism": "PLAIN"}
+
+
+def jaas(password=PASSWORD, module="plain.PlainLoginModule"):
+    options = f'username="{USER}" password="{password}"'
+    return f"org.apache.kafka.common.security.{module} required\n {options};"
+
+
+@pytest.fixture(scope="module")
+def topic(kafka):
+    topic = kafka.topic()
+    topic.write(["hello"])
+    return topic
+
+
+def secured(kafka, protocol, **more):
+    config = {
+        "bootstrap.servers": f"127.0.0.1:{kafka.ports[protocol]}",
+        "security.protocol": protocol,
+    }
+    if protocol.endswith("SSL"):
+        config |= {
+            "ssl.truststore.type": "PEM",
+            "ssl.truststore.certificates": kafka.authority.certificate(),
+        }
+    return config | more
+
+
+def read(config, topic, **arguments):
+    transform = ReadFromKafka(config, [topic.name], start="earliest", follow=False, **arguments)
+    return [value for _, value in elements(lambda p: p | transform)]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"expansion_service": "localhost:8097"},
+        {"consumer_factory_fn_class": "a.Factory"},
+        {"consumer_factory_fn_params": {"a": "b"}},
+        {"allow_duplicates": True},
+        {"redistribute_num_keys": 3},
+        {"key_deserializer": "io.confluent.kafka.serializers.KafkaAvroDeserializer"},
+        {
+            "value_deserializer": "org.apache.kafka.common.serialization.LongDeserializer",
+            "with_metadata": True,
+        },
+        {"timestamp_policy": "EventTime"},
+        {"idle_timeout": 5},
+        {"max_out_of_orderness": 5},
+        {"start_read_time": 0, "start": "latest"},
+        {"start_read_time": -1},
+        {"start": "beginning"},
+        {"splits": 0},
+        {"splits": 10**6},
+        {"consumer_polling_timeout": 0},
+        {"topics": "orders"},
+        {"topic_pattern": "a"},
+    ],
+    ids=lambda arguments: next(iter(arguments)),
+)
+def test_an_argument_that_cannot_apply_is_refused_by_name(arguments):
+    with pytest.raises((TypeError, ValueError), match=next(iter(arguments))):
+        ReadFromKafka(SOMEWHERE, **{"topics": ["orders"], **arguments})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"topics": []}, "at least one Kafka topic"),
+        ({"topics": ["orders-.*"]}, "no Kafka topic name"),
+        ({"topics": ["a\0b"]}, "no Kafka topic name"),
+        ({"topic_pattern": "a)|(b"}, "no regular expression"),
+        ({"topics": ["a"], "commit_offset_in_finalize": True}, "needs the property group.id"),
+    ],
+)
+def test_other_mistakes_are_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        ReadFromKafka(SOMEWHERE, **arguments)
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"session.timeout.ms": "45000"},
+        {"partition.assignment.strategy": "range"},
+        {"auto.commit.interval.ms": "100"},
+        {"acks": "all"},
+        {"plugin.library.paths": PASSWORD},
+        {"interceptor.classes": "a.B"},
+        {"key.deserializer": "a.B"},
+        {"bootstrap.servers": ""},
+        {"group.id": ""},
+        {"fetch.min.bytes": "many"},
+        {"fetch.max.wait.ms": "1", "fetch.wait.max.ms": "2"},
+        {"isolation.level": "serializable"},
+        {"auto.offset.reset": "by_duration:P1D"},
+        {"max.poll.records": "0"},
+        {"client.id": "a\0b"},
+        {"client.id": None},
+        {"sasl.jaas.config": jaas()},
+        {"sasl.jaas.config": jaas(f'{PASSWORD}" x'), **SASL},
+        {"sasl.jaas.config": jaas(module="kerberos.Krb5LoginModule"), **SASL},
+        {"sasl.password": PASSWORD + "\0", "sasl.username": USER, **SASL},
+        {"sasl.password": PASSWORD + "\ud800", "sasl.username": USER, **SASL},
+        {"sasl.mechanism": "GSSAPI", "security.protocol": "SASL_SSL"},
+        {"ssl.key.password": PASSWORD},
+        {"ssl.truststore.location": "trust.jks", "security.protocol": "SSL"},
+        {"ssl.truststore.password": PASSWORD, "security.protocol": "SSL"},
+        {"ssl.keystore.type": "JKS", "security.protocol": "SSL"},
+    ],
+    ids=lambda config: next(iter(config)),
+)
+def test_a_property_that_cannot_apply_is_refused_by_name(config):
+    with pytest.raises((TypeError, ValueError), match=re.escape(next(iter(config)))) as raised:
+        ReadFromKafka(SOMEWHERE | config, ["orders"])
+    assert PASSWORD not in str(raised.value)
+
+
+def test_a_java_clients_settings_are_translated(kafka, topic):
+    config = {
+        "bootstrap.servers": [kafka.address],
+        "client.dns.lookup": "use_all_dns_ips",
+        "enable.auto.commit": False,
+        "fetch.max.bytes": 2000,
+        "fetch.max.wait.ms": "50",
+        "max.partition.fetch.bytes": "1000",
+        "metadata.max.age.ms": "60000",
+        "receive.buffer.bytes": "-1",
+        "request.timeout.ms": "20000",
+        "send.buffer.bytes": "65536",
+        "value.deserializer": ReadFromKafka.byte_array_deserializer,
+    }
+    assert read(config, topic) == [b"hello"]
+
+
+def test_a_wrong_address_is_an_error_that_names_it(topic, warnings):
+    address = f"127.0.0.1:{free_port()}"
+    config = {"bootstrap.servers": address, "default.api.timeout.ms": 700}
+    with pytest.raises(Exception, match=f"Kafka at {address} gave no answer within 700ms.*refused"):
+        elements(lambda p: p | ReadFromKafka(config, [topic.name]))
+    assert len(warnings()) == 1
+
+
+@pytest.mark.parametrize("protocol", ["SASL_PLAINTEXT", "SASL_SSL"])
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
+def test_sasl_logs_in(kafka, topic, protocol, mechanism):
+    module = "plain.PlainLoginModule" if mechanism == "PLAIN" else "scram.ScramLoginModule"
+    login = {
+        "sasl.mechanism": mechanism,
+        "sasl.jaas.config": jaas(PASSWORD.replace("-", "\\-"), module),
+    }
+    assert read(secured(kafka, protocol, **login), topic) == [b"hello"]
+
+
+@pytest.mark.parametrize("form", ["inline", "PEM", "PKCS12"])
+def test_tls_shows_a_clients_certificate(kafka, topic, tmp_path, form):
+    me, store = Identity("client", kafka.authority), tmp_path / "store"
+    config = secured(kafka, "SSL")
+    if form == "inline":
+        config |= {"ssl.keystore.key": me.key(), "ssl.keystore.certificate.chain": me.certificate()}
+    else:
+        (tmp_path / "trust.pem").write_text(config.pop("ssl.truststore.certificates"))
+        config["ssl.truststore.location"] = tmp_path / "trust.pem"
+        store.write_bytes(
+            (me.key(PASSWORD) + me.certificate()).encode() if form == "PEM" else me.pkcs12(PASSWORD)
+        )
+        password = "ssl.key.password" if form == "PEM" else "ssl.keystore.password"
+        config |= {"ssl.keystore.type": form, "ssl.keystore.location": store, password: PASSWORD}
+    assert read(config, topic) == [b"hello"]
+
+
+def test_a_broker_that_is_not_trusted_is_an_error(kafka, topic):
+    config = secured(kafka, "SASL_SSL", **SASL, **{"sasl.jaas.config": jaas()})
+    config["ssl.truststore.certificates"] = Identity("stranger").certificate()
+    with pytest.raises(Exception, match="certificate verify failed"):
+        read(config, topic)
+
+
+def test_a_wrong_password_is_an_error_that_does_not_show_it(kafka, topic, caplog):
+    caplog.set_level(logging.DEBUG)
+    login = {"sasl.username": USER, "sasl.password": f"not-{PASSWORD}"}
+    with pytest.raises(Exception, match="Invalid username or password") as raised:
+        read(secured(kafka, "SASL_SSL", **SASL, **login), topic)
+    assert PASSWORD not in str(raised.value) + caplog.text
+
+
+def test_a_password_is_in_no_log_display_data_or_stored_state(kafka, topic, state, caplog, capfd):
+    caplog.set_level(logging.DEBUG)
+    config = secured(kafka, "SASL_SSL", **SASL, **{"sasl.jaas.config": jaas()})
+    p = pipeline()
+    p | ReadFromKafka(config, [topic.name], follow=False, state=state) | beam.Map(print)
+    transforms = p.to_runner_api().components.transforms.values()
+    shown = b"".join(item.payload for transform in transforms for item in transform.display_data)
+    assert b"KafkaTopics" in shown
+    with residuals() as bundles:
+        p.run()
+
+    # A runner stores each residual's element, which holds the pickled split.
+    element = bundles[0][0].application.element
+    pickled = re.search(rb"[A-Za-z0-9+/=]{100,}", element)[0]
+    (split,), _ = _beam.loads(pickled[pickled.index(b"Qlpo") :])
+    assert split.__getstate__()["topics"] == [topic.name]
+    with open(state.path, "rb") as stored:
+        seen = [
+            shown,
+            element,
+            stored.read(),
+            split.__getstate__(),
+            caplog.text,
+            capfd.readouterr(),
+        ]
+    assert PASSWORD not in repr(seen)
+
+
+def test_the_command_reads_a_java_properties_file(kafka, topic, tmp_path):
+    (tmp_path / "trust.pem").write_text(kafka.authority.certificate())
+    text = f"""\ufeff# For a client
+        bootstrap.servers = 127.0.0.1:{kafka.ports["SASL_SSL"]}
+        security.protocol: SASL_SSL
+        sasl.mechanism=SCRAM-SHA-512
+        sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required \\
+            username='{USER}' \\
+            password='{PASSWORD}';
+        ssl.truststore.type=PEM
+        ssl.truststore.location=trust.pem
+    """
+    (tmp_path / "client.properties").write_text(text, newline="\r\n")
+    done = command.run("kafka", topic.name, "--config", "client.properties", "--once", cwd=tmp_path)
+    assert (done.stdout, done.stderr) == (b"hello\n", b"")
