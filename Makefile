@@ -14,7 +14,7 @@ FULL := $(VENV)/built
 LEAN := $(VENV)/built-without-kafka
 DEVELOP := env -u CONDA_PREFIX PIP_QUIET=1 VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(BIN)/maturin develop --release --locked
 
-.PHONY: run kafka test soak bench-flink lint build wheel clean
+.PHONY: run kafka test soak bench lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
@@ -46,8 +46,10 @@ test: lint build
 soak: build
 	WELLHEAD_KILLS=200 $(BIN)/pytest tests/test_kills.py
 
-bench-flink: build
-	$(BIN)/python benchmarks/flink_read.py
+# ARGS go to benchmarks/run.py, such as ARGS='watch --runs 1'.
+bench: build
+	@$(BIN)/pip install --quiet -r requirements-bench.txt
+	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/run.py $(ARGS)
 
 lint: $(VENV)/ready
 	cargo fmt --check

@@ -1,0 +1,88 @@
+"""Runs each workload on Wellhead and its peer, checks that they agree, and prints the medians."""
+
+import argparse
+import functools
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import kafka_reads
+import matches
+import reads
+import tails
+import watches
+import whole_pipelines
+from measure import Sample, Side, Workload
+
+GROUPS = {
+    "read": reads,
+    "watch": watches,
+    "match": matches,
+    "kafka": kafka_reads,
+    "tail": tails,
+    "pipeline": whole_pipelines,
+}
+
+
+@functools.cache
+def median(side: Side, runs: int, checked_apart: bool) -> Sample:
+    """Its `outputs` are those of a run that looked at each."""
+    samples = [side(not checked_apart) for _ in range(runs)]
+    if len({sample.outputs for sample in samples}) > 1:
+        sys.exit(f"The runs of {side} differ in their outputs")
+    return Sample(
+        statistics.median(sample.cpu for sample in samples),
+        statistics.median(sample.wall for sample in samples),
+        max(sample.peak_bytes for sample in samples),
+        (side(True) if checked_apart else samples[0]).outputs,
+    )
+
+
+def shown(seconds: float) -> str:
+    unit, factor = next(
+        pair for pair in [("s", 1), ("ms", 1e3), ("µs", 1e6), ("ns", 1e9)] if seconds * pair[1] >= 1
+    )
+    return f"{seconds * factor:.3g} {unit}"
+
+
+def cells(sample: Sample) -> str:
+    return f"{shown(sample.cpu)} | {sample.peak_bytes / 1e6:,.0f} MB"
+
+
+def compared(workload: Workload, runs: int) -> str:
+    ours, peer = (
+        median(side, runs, workload.checked_apart) for side in (workload.ours, workload.peer)
+    )
+    if ours.outputs != peer.outputs:
+        sys.exit(f"{workload.name}: the outputs differ: {ours.outputs} and {peer.outputs}")
+    ratio = peer.cpu / ours.cpu
+    verdict = (
+        "" if workload.must is None else f"{workload.must}{' MISSED' * (ratio < workload.must)}"
+    )
+    return f"{cells(ours)} | {cells(peer)} | {ratio:.3g} | {peer.wall / ours.wall:.3g} | {verdict}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"of {', '.join(GROUPS)}")
+    parser.add_argument("--runs", type=int, default=3, help="how many are timed")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies each workload's size")
+    parser.add_argument("--alone", action="store_true", help="one run, with no peer and no check")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - set(GROUPS):
+        parser.error(f"there is no group {unknown.pop()}")
+    peers = "" if arguments.alone else " Peer's CPU | Peak | Ratio | By the clock | Must reach |"
+    print(f"| Workload | Each | CPU | Peak |{peers}")
+    for group in arguments.groups or GROUPS:
+        with tempfile.TemporaryDirectory() as folder:
+            for workload in GROUPS[group].workloads(arguments.scale, Path(folder)):
+                if arguments.alone:
+                    figures = cells(workload.ours(not workload.checked_apart))
+                else:
+                    figures = compared(workload, arguments.runs)
+                print(f"| {workload.name} | {workload.unit} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
