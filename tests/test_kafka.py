@@ -137,13 +137,11 @@ def test_a_count_is_exact_and_only_its_offsets_are_committed(kafka):
         reading(kafka, topic, config, max_num_records=1234, with_metadata=True, **arguments)
     )
     assert len(rows) == 1234
-    assert topic.committed("counted") == [
-        sum(r.partition == n for r in rows) or None for n in range(3)
-    ]
+    assert topic.committed("counted") == [sum(r.partition == n for r in rows) for n in range(3)]
 
 
 def test_nothing_is_committed_unless_it_is_asked_for_or_when_the_work_fails(kafka):
-    topic, config = kafka.topic(), {"group.id": "unlucky"}
+    topic, config = kafka.topic(), {"group.id": "unlucky", "auto.offset.reset": "earliest"}
     topic.write(range(5))
     assert numbers(kafka, topic, config) == list(range(5))
     read = reading(kafka, topic, config, commit_offset_in_finalize=True)
@@ -162,6 +160,27 @@ def test_a_run_starts_at_the_offsets_of_its_group(kafka):
     topic.write([5])
     assert numbers(kafka, topic, config, start=None) == [5]
     assert numbers(kafka, topic, config, start="earliest") == [0, 1, 2, 3, 4, 5, 10]
+
+
+def test_a_partition_that_was_empty_is_not_skipped_by_the_next_run(kafka):
+    topic, config = kafka.topic(2), {"group.id": "backfill", "enable.auto.commit": True}
+    topic.write([0])
+    assert numbers(kafka, topic, config, start="earliest") == [0]
+    topic.write([1], partition=1)
+    assert numbers(kafka, topic, config, start=None) == [1]
+
+
+def test_a_topic_that_was_made_anew_is_an_error_unless_a_reset_is_chosen(kafka, state):
+    topic = kafka.topic()
+    topic.write(range(2))
+    assert numbers(kafka, topic, state=state) == [0, 1]
+    topic.delete()
+    topic = kafka.topic(name=topic.name)
+    topic.write(range(5, 9))
+    with pytest.raises(Exception, match=r"position is lost .* made anew"):
+        numbers(kafka, topic, state=state)
+    assert numbers(kafka, topic, {"auto.offset.reset": "latest"}, state=state) == [5, 6, 7, 8]
+    assert numbers(kafka, topic, state=state) == []
 
 
 def test_no_offset_and_no_reset_is_an_error(kafka):

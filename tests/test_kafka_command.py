@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+import socket
 import threading
 from pathlib import Path
 
@@ -81,6 +82,41 @@ def test_topics_and_partitions_are_taken_up_and_let_go_while_it_runs(kafka):
         assert running.lines(1) == ["3"]
         running.process.send_signal(signal.SIGTERM)
         assert running.process.wait() == 143
+
+
+def test_a_named_topic_that_is_made_anew_while_it_runs_is_an_error(kafka):
+    topic = kafka.topic()
+    topic.write([0])
+    with command.following("kafka", topic.name, "-b", kafka.address) as running:
+        assert running.lines(1) == ["0"]
+        topic.delete()
+        kafka.topic(name=topic.name).write([1, 2, 3])
+        assert running.process.wait() == 1
+        assert b"position is lost" in running.process.stderr.read()
+
+
+def test_a_deleted_topic_is_an_error_while_another_is_busy(kafka):
+    busy, doomed = kafka.topic(), kafka.topic()
+    busy.write([0])
+    settings = ["-b", kafka.address, "-X", "default.api.timeout.ms=3000", "--interval", "1"]
+    with command.following("kafka", busy.name, doomed.name, *settings) as running:
+        assert running.lines(1) == ["0"]
+        doomed.delete()
+        wait_for(lambda: busy.write([1]) or running.process.poll(), "the error")
+        assert f'"{doomed.name}" does not exist'.encode() in running.process.stderr.read()
+
+
+def test_a_signal_ends_it_while_it_connects():
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        settings = [
+            "-b",
+            f"127.0.0.1:{silent.getsockname()[1]}",
+            "-X",
+            "default.api.timeout.ms=600000",
+        ]
+        with command.following("kafka", "a", *settings) as running, silent.accept()[0]:
+            running.process.send_signal(signal.SIGINT)
+            assert running.process.wait() == 130
 
 
 def test_a_broker_restart_in_mid_read_loses_and_repeats_nothing(kafka, tmp_path):

@@ -110,6 +110,7 @@ def test_other_mistakes_are_named(arguments, message):
         {"group.id": ""},
         {"fetch.min.bytes": "many"},
         {"fetch.max.wait.ms": "1", "fetch.wait.max.ms": "2"},
+        {"fetch.max.wait.ms": "10000"},
         {"isolation.level": "serializable"},
         {"auto.offset.reset": "by_duration:P1D"},
         {"max.poll.records": "0"},
@@ -134,6 +135,21 @@ def test_a_property_that_cannot_apply_is_refused_by_name(config):
     assert PASSWORD not in str(raised.value)
 
 
+def test_a_key_that_is_pasted_into_a_file_is_not_shown(tmp_path):
+    key = Identity("client").key()
+    (tmp_path / "file").write_text(f"security.protocol=SSL\nssl.keystore.key={key}")
+    done = command.run("kafka", "a", "-b", "127.0.0.1:1", "--config", tmp_path / "file", code=2)
+    assert b"backslash" in done.stderr
+    assert key.splitlines()[1][:20].encode() not in done.stderr
+
+
+def test_rare_looks_for_partitions_are_warned_of(warnings):
+    ReadFromKafka(
+        SOMEWHERE, ["a"], timestamp_policy="CreateTime", dynamic_read_poll_interval_seconds=300
+    )
+    assert "holds windows back for up to 300 s" in warnings()[0]
+
+
 def test_a_java_clients_settings_are_translated(kafka, topic):
     config = {
         "bootstrap.servers": [kafka.address],
@@ -144,7 +160,8 @@ def test_a_java_clients_settings_are_translated(kafka, topic):
         "max.partition.fetch.bytes": "1000",
         "metadata.max.age.ms": "60000",
         "receive.buffer.bytes": "-1",
-        "request.timeout.ms": "20000",
+        "request.timeout.ms": "600000",
+        "connections.max.idle.ms": "-1",
         "send.buffer.bytes": "65536",
         "value.deserializer": ReadFromKafka.byte_array_deserializer,
     }

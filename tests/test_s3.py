@@ -14,6 +14,7 @@ from support import s3
 from support.command import run
 from support.pipelines import elements, metrics, pipeline
 from wellhead import MatchAllContinuously, MatchContinuously, _native, after_iterations
+from wellhead._match import _FilePoll
 from wellhead._storage import Storage
 
 
@@ -136,7 +137,7 @@ def test_it_passes_the_test_kit(bucket):
     storage = Storage(PipelineOptions([], **bucket.options()), needs_time=False)
     expected = [f"s3://{bucket.name}/{key}" for key in "abcde"]
     outcome = _native.check_poll_fn(
-        lambda: (_native.FilePoll(storage, match._match), {}),
+        lambda: (_FilePoll(storage=storage, **vars(match._match)).load(), {}),
         f"s3://{bucket.name}/*",
         (match._settings, beam.coders.PickleCoder()),
         lambda file: file.path,

@@ -23,7 +23,9 @@ class _Exported:
 
     _loader: ClassVar[Any]
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, *positional: object, **settings: Any) -> None:
+        if positional:
+            raise TypeError(f"{type(self).__name__} takes only keyword arguments")
         self._settings = settings
         try:
             self.load()
@@ -49,9 +51,13 @@ class ExportedSource(_Exported, UnboundedSource):
     _secret: ClassVar[tuple[str, ...]] = ()
 
     def with_settings(self, settings: dict[str, Any]) -> Self:
-        changed = object.__new__(type(self))
-        changed._settings = self._settings | settings
-        return changed
+        return self._of(self._settings | settings)
+
+    @classmethod
+    def _of(cls, settings: dict[str, Any]) -> Self:
+        source = object.__new__(cls)
+        source._settings = settings
+        return source
 
     def validate(self) -> None:
         self.load().validate()
@@ -60,7 +66,7 @@ class ExportedSource(_Exported, UnboundedSource):
         return bool(self.load().requires_deduping())
 
     def split(self, desired_num_splits: int, options: PipelineOptions | None = None) -> list[Self]:
-        return [self.with_settings(own or {}) for own in self.load().split(desired_num_splits)]
+        return [self._of(own or {}) for own in self.load().split(desired_num_splits)]
 
     def get_checkpoint_mark_coder(self) -> coders.Coder:
         return coders.BytesCoder()

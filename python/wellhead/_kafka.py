@@ -4,7 +4,7 @@ import datetime
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import apache_beam as beam
 from apache_beam.pvalue import PBegin, PCollection
@@ -23,6 +23,9 @@ _MOST_SPLITS = 1024
 class KafkaTopics(ExportedSource):
     _loader = getattr(_native, "KAFKA", None)  # type: ignore[assignment]
     _secret = ("properties",)
+
+    def split(self, desired_num_splits: int, options: object = None) -> list[Self]:
+        return [self.with_settings({"split": own}) for own in self.load().split(desired_num_splits)]
 
 
 def _properties(config: object) -> dict[str, str]:
@@ -92,7 +95,7 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         redistribute: follow the read with a `Reshuffle`.
         redistribute_num_keys: the number of its buckets.
         dynamic_read_poll_interval_seconds: the pause between looks for new partitions, which are
-            always made. By default 1 s, or 5 s for a pattern.
+            always made and which the watermark waits for. By default 1 s, or 5 s for a pattern.
         topic_pattern: a regular expression for whole topic names, instead of `topics`.
         start: `"earliest"` or `"latest"`, whatever offsets the group has. By default a first run
             starts at those, and else as `auto.offset.reset` says.
@@ -187,6 +190,15 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
                 None if value is None else duration_micros(value, name, positive=True, endless=True)
             )
 
+        name = "dynamic_read_poll_interval_seconds"
+        discovery = span(dynamic_read_poll_interval_seconds, name)
+        if discovery and discovery > 10_000_000 and policy != self.processing_time_policy:
+            LOGGER.warning(
+                "The watermark waits for each look for new partitions, so %s holds windows back "
+                "for up to %g s. Leave it out to look every few seconds.",
+                name,
+                discovery / 1e6,
+            )
         self._ends = not _arguments.flag(follow, "follow")
         self._source = KafkaTopics(
             properties=properties,
@@ -199,9 +211,7 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
             policy=policy,
             out_of_orderness=out_of_orderness,
             idle_timeout=span(idle_timeout, "idle_timeout", default=2),
-            discovery_interval=span(
-                dynamic_read_poll_interval_seconds, "dynamic_read_poll_interval_seconds"
-            ),
+            discovery_interval=discovery,
             fetch_patience=span(consumer_polling_timeout, "consumer_polling_timeout", default=2),
             splits=int(splits) if splits else 1 if alone else None,
             with_metadata=_arguments.flag(with_metadata, "with_metadata"),

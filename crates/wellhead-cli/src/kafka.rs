@@ -188,7 +188,7 @@ fn write(output: &mut Output, record: &KafkaRecord, arguments: &KafkaArguments) 
 pub(crate) fn run(arguments: &KafkaArguments) -> Result<u8, Failure> {
     let (source, (driver, ending)) = (source_of(arguments)?, job::driver(&arguments.kept)?);
     let pace = (&arguments.read, arguments.interval);
-    records::print(&driver, source, pace, |output, record| {
+    records::print((&driver, &ending), source, pace, |output, record| {
         write(output, &record.value, arguments)
     })?;
     Ok(ending.exit_code().unwrap_or(0))

@@ -8,6 +8,7 @@ use wellhead::read::{Record, UnboundedSource};
 use wellhead::{Error, ErrorKind, Timestamped};
 
 use crate::arguments::ReadArguments;
+use crate::ending::Ending;
 use crate::job::usage;
 use crate::{Failure, terminal};
 
@@ -15,7 +16,7 @@ pub(crate) type Output = BufWriter<StdoutLock<'static>>;
 
 /// Reads `source` to its end. A batch is committed only once its output has been flushed.
 pub(crate) fn print<S>(
-    driver: &Driver,
+    (driver, ending): (&Driver, &Ending),
     source: S,
     (arguments, interval): (&ReadArguments, Duration),
     mut write: impl FnMut(&mut Output, &Timestamped<Record<S>>) -> io::Result<()>,
@@ -33,7 +34,9 @@ where
     let shows_status = !arguments.quiet && !io::stdout().is_terminal();
     let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let (mut printed, mut output_error) = (0, None);
+    ending.set_starting(true);
     let outcome = driver.read(source, options, |batch| {
+        ending.set_starting(false);
         if !batch.records.is_empty() {
             terminal::clear_status();
         }

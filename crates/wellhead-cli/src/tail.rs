@@ -94,10 +94,15 @@ pub(crate) fn run(arguments: &TailArguments) -> Result<u8, Failure> {
     let job = Job::new(&arguments.files)?;
     let source = source_of(&job, arguments);
     let (mut flawed, pace) = ([0; 3], (&arguments.read, arguments.interval));
-    let outcome = records::print(&job.driver, source, pace, |output, record| {
-        count_flaws(&mut flawed, &record.value);
-        write(output, record, arguments)
-    });
+    let outcome = records::print(
+        (&job.driver, &job.ending),
+        source,
+        pace,
+        |output, record| {
+            count_flaws(&mut flawed, &record.value);
+            write(output, record, arguments)
+        },
+    );
     for (count, what) in flawed
         .into_iter()
         .zip(FLAWS)

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyDict, PyList, PyString};
+use pyo3::types::{PyBytes, PyList, PyString};
 use pyo3::{IntoPyObjectExt, intern};
 use wellhead::Timestamp;
 use wellhead::kafka::{
@@ -144,9 +144,7 @@ impl SourceBinding for Kafka {
     }
 
     fn settings_of<'py>(py: Python<'py>, split: &KafkaSource) -> PyResult<Bound<'py, PyAny>> {
-        let settings = PyDict::new(py);
-        settings.set_item("split", &split.split)?;
-        Ok(settings.into_any())
+        (&split.split).into_bound_py_any(py)
     }
 
     fn convert<'py>(

@@ -22,7 +22,7 @@ pub trait SourceBinding: Sized + Send + Sync + 'static {
 
     fn source(&self) -> &Self::Source;
 
-    /// A dict of the settings that make `split` of its source. The others may be left out.
+    /// What the Python class makes `split` of: by default, a dict of all its settings.
     fn settings_of<'py>(py: Python<'py>, split: &Self::Source) -> PyResult<Bound<'py, PyAny>>;
 
     /// One object for each record.

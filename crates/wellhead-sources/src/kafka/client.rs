@@ -15,6 +15,7 @@ use super::mark::{Offsets, PartitionId};
 use super::misconfigured;
 use super::properties::Properties;
 use super::queue::{Event, Fault, Queue};
+use super::topic_ids::{self, TopicIds};
 
 /// A topic that has just been created may be unknown to a broker for this long.
 const PROPAGATION: Duration = Duration::from_secs(3);
@@ -196,6 +197,15 @@ impl Client {
         metadata.map_err(|error| failure("listing the partitions", &error))
     }
 
+    pub(super) fn topic_ids(
+        &self,
+        partitions: &BTreeSet<PartitionId>,
+        until: Instant,
+    ) -> Result<TopicIds> {
+        let topics = partitions.iter().map(|id| &*id.topic).collect();
+        topic_ids::ask(&self.queue, &topics, left(until))
+    }
+
     /// The first offsets at or after a time, or at either end. A time may have none.
     pub(super) fn offsets(
         &self,
@@ -265,12 +275,18 @@ impl Client {
     }
 
     pub(super) fn assign(&self, offsets: &Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
         let assigned =
             list_of(offsets).and_then(|list| self.queue.consumer().incremental_assign(&list));
         assigned.map_err(|error| failure("assigning Kafka's partitions", &error))
     }
 
     pub(super) fn unassign(&self, offsets: &Offsets) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
         let released =
             list_of(offsets).and_then(|list| self.queue.consumer().incremental_unassign(&list));
         released.map_err(|error| failure("releasing Kafka's partitions", &error))

@@ -10,6 +10,7 @@ use wellhead_core::state::{seal, unseal};
 use wellhead_core::{Error, ErrorKind, Result};
 
 use super::client::Client;
+use super::topic_ids::TopicIds;
 use super::topics::Share;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +36,7 @@ pub(super) type Offsets = BTreeMap<PartitionId, i64>;
 pub struct KafkaMark {
     pub(super) cluster: Option<String>,
     pub(super) offsets: Offsets,
+    pub(super) topics: TopicIds,
 }
 
 impl KafkaMark {
@@ -42,6 +44,7 @@ impl KafkaMark {
         Self {
             cluster: client.cluster(),
             offsets,
+            topics: TopicIds::new(),
         }
     }
 
@@ -49,6 +52,18 @@ impl KafkaMark {
         let mut own = self.clone();
         own.offsets.retain(|id, _| share.has(id));
         own
+    }
+
+    /// Takes out the topics that `is_read`.
+    pub(super) fn take(&mut self, is_read: impl Fn(&str) -> bool) -> (Offsets, TopicIds) {
+        let (offsets, topics) = (
+            std::mem::take(&mut self.offsets),
+            std::mem::take(&mut self.topics),
+        );
+        let (taken, ids);
+        (taken, self.offsets) = offsets.into_iter().partition(|(id, _)| is_read(&id.topic));
+        (ids, self.topics) = topics.into_iter().partition(|(topic, _)| is_read(topic));
+        (taken, ids)
     }
 
     /// Another cluster's offsets would skip records, or find none.

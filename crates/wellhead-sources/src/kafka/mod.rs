@@ -11,6 +11,7 @@ mod record;
 mod security;
 mod start;
 mod survey;
+mod topic_ids;
 mod topics;
 
 use std::collections::BTreeMap;

@@ -99,6 +99,8 @@ pub(super) struct Properties {
     pub(super) reset: Reset,
     /// How long the brokers may give no answer.
     pub(super) timeout: Duration,
+    /// How long one look at the partitions may take. Closing a reader waits for it.
+    pub(super) survey_timeout: Duration,
     pub(super) max_records: usize,
 }
 
@@ -139,6 +141,29 @@ impl<'a> Given<'a> {
             })
         };
         self.take(name).map(choose).transpose()
+    }
+
+    fn refuse_the_rest(&self) -> Result<()> {
+        // A key or password that was pasted over several lines of a file is read as names.
+        let is_plain = |byte: u8| byte.is_ascii_lowercase() || b"._".contains(&byte);
+        let is_name = |name: &&&str| {
+            matches!(**name, "acks" | "debug" | "retries")
+                || (name.contains(['.', '_']) && name.bytes().all(is_plain))
+        };
+        let named = self.0.keys().filter(is_name);
+        let mut faults: Vec<_> = named
+            .map(|name| format!("the Kafka property {name} cannot apply: {}", why_not(name)))
+            .collect();
+        if let others @ 1.. = self.0.len() - faults.len() {
+            faults.push(format!(
+                "{others} other name(s) are no Kafka properties, and are not shown in case they are part of a secret. \
+                 In a file, each line of a long value ends with a backslash"
+            ));
+        }
+        match faults.is_empty() {
+            true => Ok(()),
+            false => Err(misconfigured(faults.join("; "))),
+        }
     }
 
     fn positive<T: FromStr + Default + PartialOrd>(&mut self, name: &str) -> Result<Option<T>> {
@@ -212,7 +237,14 @@ impl Properties {
         {
             match given.take(name).map(str::trim) {
                 // Java's word for the system's default.
-                Some("-1") if name.ends_with("buffer.bytes") => {}
+                Some("-1") if name.ends_with("buffer.bytes") || name.ends_with("idle.ms") => {}
+                // librdkafka takes no more, and a retry follows either way.
+                Some(value)
+                    if *name == "request.timeout.ms"
+                        && value.parse().is_ok_and(|millis: u32| millis > 300_000) =>
+                {
+                    set(&mut native, name, theirs, "300000")?
+                }
                 Some(value) => set(&mut native, name, theirs, value)?,
                 None => {}
             }
@@ -233,17 +265,7 @@ impl Properties {
             .min(3_600_000);
         let max_records = given.positive("max.poll.records")?.unwrap_or(usize::MAX);
 
-        let refused = given
-            .0
-            .keys()
-            .map(|name| format!("{name} cannot apply: {}", why_not(name)));
-        let refused: Vec<_> = refused.collect();
-        if !refused.is_empty() {
-            return Err(refusal(
-                &refused.join(". The property "),
-                "(see docs/kafka.md)",
-            ));
-        }
+        given.refuse_the_rest()?;
         if native.get("bootstrap.servers").is_none_or(str::is_empty) {
             return Err(refusal(
                 "bootstrap.servers",
@@ -258,6 +280,12 @@ impl Properties {
                 native.set(*name, *value);
             }
         }
+        let wait = native
+            .get("fetch.wait.max.ms")
+            .and_then(|millis| millis.parse().ok());
+        let wait = wait.filter(|millis| *millis <= 1000).map(Duration::from_millis).ok_or_else(|| {
+            refusal("fetch.max.wait.ms", "must be at most 1000, because the requests that move the watermark wait behind each fetch")
+        })?;
         // It is a producer's limit, but librdkafka refuses a smaller `fetch.max.bytes`.
         let fetched = native
             .get("fetch.max.bytes")
@@ -276,6 +304,7 @@ impl Properties {
             commit,
             reset,
             timeout,
+            survey_timeout: timeout / 3 + 5 * wait,
             max_records,
         })
     }

@@ -1,7 +1,7 @@
 //! Takes events from librdkafka's queue.
 //!
 //! The `rdkafka` crate's own `poll` does not say at which topic and offset a partition ends or fails,
-//! and panics on a header name that is not UTF-8. So this one file calls the C library itself.
+//! and panics on a header name that is not UTF-8. So this calls the C library itself.
 
 #![allow(unsafe_code)]
 

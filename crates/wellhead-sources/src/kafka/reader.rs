@@ -11,9 +11,11 @@ use super::client::{Client, Contact};
 use super::commit::Commits;
 use super::mark::{KafkaMark, Offsets};
 use super::partition::{IN_FLIGHT, Partition};
+use super::properties::Reset;
 use super::queue::{Event, Fault, Message};
 use super::survey::{Failure, Survey, Surveyor, Surveys};
-use super::{KafkaRecord, KafkaSource, TimePolicy, now, start};
+use super::topic_ids::TopicIds;
+use super::{KafkaRecord, KafkaSource, Start, TimePolicy, now, start};
 
 /// A chunk ends once it holds this much, however few records that is.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -45,10 +47,13 @@ pub struct KafkaReader {
     partitions: Vec<Partition>,
     /// The place of the one that gave the last record.
     current: usize,
+    topics: TopicIds,
     /// The offsets of topics that this run does not read, for a later one that does.
     unread: KafkaMark,
     listed: Timestamp,
-    outage: Option<Failure>,
+    trouble: Option<Failure>,
+    /// Whether the trouble is with the whole cluster, and not with some partitions.
+    is_cut_off: bool,
     has_mark: bool,
     /// Whether records were handed out since the last checkpoint.
     has_moved: bool,
@@ -76,7 +81,7 @@ impl KafkaReader {
     pub(super) fn open(source: &KafkaSource, mark: Option<KafkaMark>) -> Result<Self> {
         let ((properties, subscription), (share, fixed)) = (source.parsed()?, source.own_split()?);
         let (client, has_mark) = (Arc::new(Client::new(properties)?), mark.is_some());
-        let mut mark = match mark.or_else(|| fixed.clone()) {
+        let mut mark = match mark.or(fixed) {
             Some(mark) => mark,
             None => client.patiently(Contact::First, |until| {
                 start::first(
@@ -87,25 +92,26 @@ impl KafkaReader {
                 )
             })?,
         };
-        // A start that was chosen is no record, and must not replace the group's own offset.
-        let settled = match fixed {
-            _ if source.from_group => Offsets::new(),
-            Some(fixed) => fixed.offsets,
-            None if has_mark => Offsets::new(),
-            None => mark.offsets.clone(),
+        let own = mark.take(|topic| subscription.covers(topic));
+        // Where a partition starts is committed only if a later run could otherwise skip records.
+        let settled = match client.properties.reset {
+            Reset::To(Start::Earliest) if !has_mark => own.0.clone(),
+            _ => Offsets::new(),
         };
-        let own: Offsets;
-        (own, mark.offsets) = std::mem::take(&mut mark.offsets)
-            .into_iter()
-            .partition(|(id, _)| subscription.covers(&id.topic));
-
-        let mut surveyor = Surveyor::new(source, subscription, share, &client, &own);
-        client.patiently(Contact::Again, |until| match surveyor.step(until) {
+        let topics = own.1.clone();
+        let mut surveyor = Surveyor::new(source, subscription, share, &client, own);
+        client.patiently(Contact::Again, |until| {
+            let outcome = surveyor.step(until);
+            if surveyor.survey.of_cluster.is_some() {
+                return outcome;
+            }
+            mark.check_cluster(&client)?;
             // A partition that is cut off keeps no other from being read.
-            Err(_) if source.follow && surveyor.survey.of_cluster.is_none() => Ok(()),
-            outcome => outcome,
+            match outcome {
+                Err(error) if source.follow && error.kind() == ErrorKind::Transient => Ok(()),
+                outcome => outcome,
+            }
         })?;
-        mark.check_cluster(&client)?;
         Ok(Self {
             source: source.clone(),
             surveys: Some(surveyor.spawn()?),
@@ -116,9 +122,11 @@ impl KafkaReader {
             client,
             partitions: Vec::new(),
             current: 0,
+            topics,
             unread: mark,
             listed: Timestamp::MIN,
-            outage: None,
+            trouble: None,
+            is_cut_off: false,
             has_mark,
             has_moved: false,
             waiting_since: Instant::now(),
@@ -153,6 +161,7 @@ impl KafkaReader {
     fn follow_survey(&mut self) -> Result<()> {
         let Some(Survey {
             partitions,
+            topics,
             listed,
             of_cluster,
             of_leaders,
@@ -160,17 +169,29 @@ impl KafkaReader {
         else {
             return Ok(());
         };
-        let gone = self
+        let remade = self
+            .topics
+            .iter()
+            .filter(|(topic, id)| topics.get(*topic).is_some_and(|now| now != *id));
+        let remade: Vec<_> = remade.map(|(topic, _)| topic).collect();
+        for topic in &remade {
+            log::warn!("The Kafka topic {topic:?} was made anew, and is read from its start.");
+        }
+        let is_gone = |own: &mut Partition| {
+            !partitions.contains_key(&own.id) || remade.contains(&&own.id.topic)
+        };
+        let gone: Offsets = self
             .partitions
-            .extract_if(.., |own| !partitions.contains_key(&own.id));
-        let gone: Offsets = gone.map(|own| (own.id, own.next)).collect();
-        if let Some((id, _)) = gone.first_key_value() {
+            .extract_if(.., is_gone)
+            .map(|own| (own.id, own.next))
+            .collect();
+        if let Some(id) = gone.keys().find(|id| !remade.contains(&&id.topic)) {
             log::warn!(
                 "The Kafka topic {:?} is gone. If it comes back, it is read from its start.",
                 id.topic
             );
-            self.client.unassign(&gone)?;
         }
+        self.client.unassign(&gone)?;
         let mut new = Offsets::new();
         for (place, (id, (start, end))) in partitions.into_iter().enumerate() {
             if self.partitions.get(place).is_none_or(|own| own.id != id) {
@@ -179,22 +200,39 @@ impl KafkaReader {
             }
             self.partitions[place].heard(end);
         }
-        if !new.is_empty() {
-            self.client.assign(&new)?;
+        self.client.assign(&new)?;
+        self.is_cut_off = of_cluster.is_some();
+        (self.topics, self.listed, self.trouble) = (topics, listed, of_cluster.or(of_leaders));
+        Ok(())
+    }
+
+    /// Fails on trouble that has lasted, or warns of it while other partitions can still be read.
+    fn check_trouble(&mut self, is_dry: bool) -> Result<()> {
+        let has_lasted = |trouble: &&Failure| {
+            trouble.kind == ErrorKind::PositionLost
+                || trouble.since.elapsed() >= self.client.properties.timeout
+        };
+        // An error would have the records since the last checkpoint read again.
+        let Some(trouble) = self
+            .trouble
+            .as_ref()
+            .filter(has_lasted)
+            .filter(|_| !self.has_moved)
+        else {
+            return Ok(());
+        };
+        if trouble.kind != ErrorKind::Transient {
+            return Err(Error::new(trouble.kind, &trouble.message));
         }
-        let is_lasting =
-            |failure: &Failure| failure.since.elapsed() >= self.client.properties.timeout;
-        if let Some(failure) = of_leaders
-            .filter(is_lasting)
-            .filter(|_| of_cluster.is_none())
-            && self.cut_off.allows()
-        {
+        if self.is_cut_off && is_dry {
+            return Err(self.client.unreachable(Contact::Again, &trouble.message));
+        }
+        if !is_dry && self.cut_off.allows() {
             log::warn!(
-                "Some Kafka partitions cannot be reached, and hold the watermark back: {}",
-                failure.message
+                "Kafka's partitions cannot all be reached, which holds the watermark back: {}",
+                trouble.message
             );
         }
-        (self.listed, self.outage) = (listed, of_cluster);
         Ok(())
     }
 
@@ -299,15 +337,7 @@ impl KafkaReader {
 
     /// Why a read returns that has emptied the queue.
     fn when_dry(&mut self) -> Result<ReadStatus> {
-        // An error would have the records since the last checkpoint read again.
-        if let Some(outage) = self.outage.as_ref().filter(|_| !self.has_moved)
-            && outage.since.elapsed() >= self.client.properties.timeout
-        {
-            return Err(match outage.kind {
-                ErrorKind::Transient => self.client.unreachable(Contact::Again, &outage.message),
-                kind => Error::new(kind, &outage.message),
-            });
-        }
+        self.check_trouble(true)?;
         let queue = &self.client.queue;
         if !self
             .partitions
@@ -315,7 +345,8 @@ impl KafkaReader {
             .any(|own| own.is_behind(|| queue.high_watermark(&own.id)))
         {
             self.waiting_since = Instant::now();
-        } else if self.outage.is_none() && self.waiting_since.elapsed() < self.source.fetch_patience
+        } else if self.trouble.is_none()
+            && self.waiting_since.elapsed() < self.source.fetch_patience
         {
             return Ok(ReadStatus::More);
         }
@@ -340,6 +371,7 @@ impl UnboundedReader for KafkaReader {
             return Ok(ReadStatus::More);
         }
         self.follow_survey()?;
+        self.check_trouble(false)?;
         let (client, now) = (Arc::clone(&self.client), now().max(self.promised));
         let (before, mut bytes, mut wait) = (batch.len(), 0, Duration::ZERO);
         let most = budget.records.min(client.properties.max_records);
@@ -393,6 +425,7 @@ impl UnboundedReader for KafkaReader {
         self.has_moved = false;
         let (offsets, mut mark) = (self.offsets(), self.unread.clone());
         mark.offsets.extend(offsets.clone());
+        mark.topics.extend(self.topics.clone());
         let acknowledgement = self
             .commits
             .as_mut()
@@ -410,12 +443,7 @@ impl UnboundedReader for KafkaReader {
 
     /// The client stays, without its prefetched records, until the last acknowledgement has run.
     fn close(&mut self) -> Result<()> {
-        let offsets = self.offsets();
-        let released = if offsets.is_empty() {
-            Ok(())
-        } else {
-            self.client.unassign(&offsets)
-        };
+        let released = self.client.unassign(&self.offsets());
         self.surveys = None;
         while self.client.queue.poll(Duration::ZERO).is_some() {}
         released

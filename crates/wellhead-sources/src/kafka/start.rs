@@ -24,7 +24,7 @@ pub enum Start {
 }
 
 impl Start {
-    fn offsets(
+    pub(super) fn offsets(
         self,
         client: &Client,
         partitions: &BTreeSet<PartitionId>,
@@ -119,6 +119,15 @@ pub(super) fn later(
     Ok(offsets)
 }
 
+pub(super) fn lost(id: &PartitionId, why: &str) -> Error {
+    let remedy =
+        "To carry on all the same, set the property auto.offset.reset to earliest or latest.";
+    Error::new(
+        ErrorKind::PositionLost,
+        format!("the position is lost in {id}: {why}. {remedy}"),
+    )
+}
+
 /// Where to carry on, now that the broker has no offset `lost`.
 pub(super) fn after_loss(client: &Client, id: &PartitionId, lost: i64) -> Result<i64> {
     let (only, until) = (
@@ -147,14 +156,7 @@ pub(super) fn after_loss(client: &Client, id: &PartitionId, lost: i64) -> Result
     let next = match client.properties.reset {
         Reset::To(Start::Latest) => end,
         Reset::To(_) => first,
-        Reset::Unset | Reset::Never => {
-            return Err(Error::new(
-                ErrorKind::PositionLost,
-                format!(
-                    "the position is lost in {id}: {what}. To carry on all the same, set the property auto.offset.reset to earliest or latest."
-                ),
-            ));
-        }
+        Reset::Unset | Reset::Never => return Err(self::lost(id, &what)),
     };
     log::warn!("In {id}, {what}. By auto.offset.reset, reading carries on at offset {next}.");
     Ok(next)

@@ -2,7 +2,7 @@
 //!
 //! The answers prove that a quiet partition is idle, and not cut off.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -12,8 +12,10 @@ use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
 use super::client::{Client, lock};
 use super::mark::{Offsets, PartitionId};
+use super::properties::Reset;
+use super::topic_ids::TopicIds;
 use super::topics::{Share, Subscription};
-use super::{KafkaSource, now, start};
+use super::{KafkaSource, Start, now, start};
 
 const PERIOD: Duration = Duration::from_millis(500);
 
@@ -39,6 +41,7 @@ pub(super) struct Failure {
 pub(super) struct Survey {
     /// Each partition, with its start for a reader to which it is new.
     pub(super) partitions: BTreeMap<PartitionId, (i64, Option<End>)>,
+    pub(super) topics: TopicIds,
     /// There were no others at this time.
     pub(super) listed: Timestamp,
     /// Why the partitions cannot be listed.
@@ -69,13 +72,14 @@ impl Surveyor {
         subscription: Subscription,
         share: Share,
         client: &Arc<Client>,
-        known: &Offsets,
+        (known, topics): (Offsets, TopicIds),
     ) -> Self {
         let survey = Survey {
             partitions: known
                 .iter()
                 .map(|(id, offset)| (id.clone(), (*offset, None)))
                 .collect(),
+            topics,
             listed: Timestamp::MIN,
             of_cluster: None,
             of_leaders: None,
@@ -104,26 +108,44 @@ impl Surveyor {
     /// Asks once.
     pub(super) fn step(&mut self, until: Instant) -> Result<()> {
         let (began, asked) = (Instant::now(), now());
-        let mut found = None;
+        let mut outcome = Ok(());
         if self.is_listing_due() {
-            let mut listed = self.subscription.list(&self.client, self.share, until);
+            let listed = self.subscription.list(&self.client, self.share, until);
             note(&mut self.survey.of_cluster, began, &listed);
-            if let Ok(listed) = &mut listed {
-                self.survey.partitions.retain(|id, _| listed.remove(id));
-            }
-            found = Some(listed?);
+            outcome = self
+                .take_listing(listed?, until)
+                .map(|()| self.survey.listed = asked);
         }
-        let added = found.map_or(Ok(()), |new| {
-            let starts = start::later(&self.source, &self.client, &new, until)?;
-            self.survey
-                .partitions
-                .extend(starts.into_iter().map(|(id, offset)| (id, (offset, None))));
-            self.survey.listed = asked;
-            Ok(())
-        });
-        let outcome = added.and_then(|()| self.ask_ends(until));
+        let outcome = outcome.and_then(|()| self.ask_ends(until));
         note(&mut self.survey.of_leaders, began, &outcome);
         outcome
+    }
+
+    fn take_listing(&mut self, listed: BTreeSet<PartitionId>, until: Instant) -> Result<()> {
+        let (client, survey) = (&self.client, &mut self.survey);
+        let ids = client.topic_ids(&listed, until)?;
+        let is_remade = |id: &PartitionId| {
+            let both = survey.topics.get(&id.topic).zip(ids.get(&id.topic));
+            both.is_some_and(|(before, now)| before != now)
+        };
+        let (remade, mut new): (BTreeSet<_>, _) = listed.iter().cloned().partition(is_remade);
+        if let (Some(id), Subscription::Named(_), Reset::Unset | Reset::Never) =
+            (remade.first(), &self.subscription, client.properties.reset)
+        {
+            return Err(start::lost(id, "the topic was deleted, and made anew"));
+        }
+        new.retain(|id| !survey.partitions.contains_key(id));
+        let mut starts = start::later(&self.source, client, &new, until)?;
+        starts.extend(Start::Earliest.offsets(client, &remade, until)?);
+
+        survey.partitions.retain(|id, _| listed.contains(id));
+        survey
+            .partitions
+            .extend(starts.into_iter().map(|(id, offset)| (id, (offset, None))));
+        let topics: BTreeSet<_> = listed.into_iter().map(|id| id.topic).collect();
+        survey.topics.retain(|topic, _| topics.contains(topic));
+        survey.topics.extend(ids);
+        Ok(())
     }
 
     fn ask_ends(&mut self, until: Instant) -> Result<()> {
@@ -154,7 +176,7 @@ impl Surveyor {
             .spawn(move || {
                 while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
                     // A failure is in the survey. Closing the reader waits for this call.
-                    let _ = self.step(Instant::now() + self.client.properties.timeout / 3);
+                    let _ = self.step(Instant::now() + self.client.properties.survey_timeout);
                     *lock(&published) = Some(self.survey.clone());
                 }
             });
