@@ -14,7 +14,7 @@ FULL := $(VENV)/built
 LEAN := $(VENV)/built-without-kafka
 DEVELOP := env -u CONDA_PREFIX PIP_QUIET=1 VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(BIN)/maturin develop --release --locked
 
-.PHONY: run kafka test soak bench lint build wheel clean
+.PHONY: run kafka test soak bench bench-memory fuzz lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
@@ -51,11 +51,25 @@ bench: build
 	@$(BIN)/pip install --quiet -r requirements-bench.txt
 	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/run.py $(ARGS)
 
+# It takes over an hour.
+bench-memory: build
+	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/memory.py files
+	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/memory.py soak
+
+# It needs nightly Rust and `cargo install cargo-fuzz`.
+SECONDS ?= 120
+fuzz:
+	for target in $$(cargo +nightly fuzz list); do \
+		cargo +nightly fuzz run $$target -- -max_total_time=$(SECONDS) -max_len=1024 || exit; \
+	done
+
 lint: $(VENV)/ready
 	cargo fmt --check
 	cargo fmt --check --manifest-path $(EXAMPLE)
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	cargo clippy --locked --manifest-path $(EXAMPLE) --target-dir target/rust_source -- -D warnings
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --target-dir target -- -D warnings
 	$(BIN)/ruff format --check .
 	$(BIN)/ruff check .
 	$(BIN)/mypy

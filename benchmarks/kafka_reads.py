@@ -13,6 +13,7 @@ from confluent_kafka import Consumer, TopicPartition
 import engines
 import wellhead
 from measure import Command, InProcess, Workload, counted, on_fn_api
+from reads import Mark
 from support.command import COMMAND
 from support.kafka import Broker
 
@@ -56,8 +57,8 @@ class ConfluentReader(beams.UnboundedReader):
     def get_watermark(self) -> Timestamp:
         return self.time
 
-    def get_checkpoint_mark(self) -> int:
-        return self.offset
+    def get_checkpoint_mark(self) -> Mark:
+        return Mark(self.offset)
 
     def close(self) -> None:
         self.consumer.close()
@@ -70,11 +71,11 @@ class ConfluentSource(beams.UnboundedSource):
     def split(self, desired_num_splits: int, options: object = None) -> list["ConfluentSource"]:
         return [self]
 
-    def create_reader(self, options: object, checkpoint_mark: int | None) -> ConfluentReader:
-        return ConfluentReader(self, checkpoint_mark or 0)
+    def create_reader(self, options: object, checkpoint_mark: Mark | None) -> ConfluentReader:
+        return ConfluentReader(self, checkpoint_mark.position if checkpoint_mark else 0)
 
     def get_checkpoint_mark_coder(self) -> beam.coders.Coder:
-        return beam.coders.VarIntCoder()
+        return beam.coders.PickleCoder()
 
 
 def _ours(pipeline: beam.Pipeline, config: dict[str, str], topic: str, _end: int) -> None:

@@ -80,6 +80,8 @@ def peak_bytes(process: int | str = "self") -> int:
 class _Count(beam.DoFn):
     def start_bundle(self) -> None:
         self.count = 0
+        if not METER.count:
+            METER.start()
 
     def process(self, element: object) -> None:
         self.count += 1
@@ -162,7 +164,6 @@ class Command:
 
 
 def on_fn_api(build: Callable[..., object], *arguments: object) -> None:
-    """The clocks start when the pipeline has been built, and so count its submission."""
+    """The clocks start when the pipeline's last step does, so its submission is not counted."""
     with beam.Pipeline(runner="FnApiRunner", argv=[]) as pipeline:
         build(pipeline, *arguments)
-        METER.start()

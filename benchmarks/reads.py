@@ -3,6 +3,7 @@
 import importlib
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,11 @@ import wellhead
 from measure import InProcess, Workload, counted, on_fn_api
 
 RECORDS = 2_000_000
+
+
+@dataclass
+class Mark(beams.CheckpointMark):
+    position: int
 
 
 class Counter(beams.UnboundedReader):
@@ -47,8 +53,8 @@ class Counter(beams.UnboundedReader):
     def get_watermark(self) -> Timestamp:
         return self.time
 
-    def get_checkpoint_mark(self) -> int:
-        return self.last
+    def get_checkpoint_mark(self) -> Mark:
+        return Mark(self.last)
 
 
 class Numbers(beams.UnboundedSource):
@@ -58,11 +64,11 @@ class Numbers(beams.UnboundedSource):
     def split(self, desired_num_splits: int, options: object = None) -> list["Numbers"]:
         return [self]
 
-    def create_reader(self, options: object, checkpoint_mark: int | None) -> Counter:
-        return Counter(-1 if checkpoint_mark is None else checkpoint_mark, self.stop)
+    def create_reader(self, options: object, checkpoint_mark: Mark | None) -> Counter:
+        return Counter(-1 if checkpoint_mark is None else checkpoint_mark.position, self.stop)
 
     def get_checkpoint_mark_coder(self) -> beam.coders.Coder:
-        return beam.coders.VarIntCoder()
+        return beam.coders.PickleCoder()
 
 
 def _from_python(pipeline: beam.Pipeline, module: str, stop: int) -> None:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam import coders
+from apache_beam.options.pipeline_options import TypeOptions
 from apache_beam.pvalue import PCollection
 from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
@@ -48,19 +49,40 @@ class ChunkCoder(coders.Coder):
         return len(values) * int(self._value_coder.estimate_size(values[0]))
 
 
+class _BatchCoder(coders.Coder):
+    """Writes what `ListCoder` does, and sizes a list by its first value."""
+
+    def __init__(self, value_coder: coders.Coder) -> None:
+        self._value_coder = value_coder
+        self._coder = coders.ListCoder(value_coder)
+
+    def encode(self, value: list[Any]) -> bytes:
+        return bytes(self._coder.encode(value))
+
+    def decode(self, encoded: bytes) -> Any:
+        return self._coder.decode(encoded)
+
+    def to_type_hint(self) -> Any:
+        return beam.typehints.Any
+
+    def estimate_size(self, value: list[Any]) -> int:
+        return len(value) * int(self._value_coder.estimate_size(value[0]))
+
+
 class _ExpandChunk(beam.DoFn):
+    def __init__(self, checks_types: bool) -> None:
+        self._checks_types = checks_types
+
     def process(  # type: ignore[override]
         self, chunk: Any, element: Any = beam.DoFn.WindowedValueParam
     ) -> Iterable[Any]:
         values, micros = chunk
-        # `--runtime_type_check` would use up any iterator but a generator, and emit nothing.
-        yield from map(
-            windowed_value.create,
-            values,
-            micros or repeat(element.timestamp_micros),
-            repeat(element.windows),
-            repeat(element.pane_info),
+        times = micros or repeat(element.timestamp_micros)
+        records = map(
+            windowed_value.create, values, times, repeat(element.windows), repeat(element.pane_info)
         )
+        # `--runtime_type_check` would use an iterator up, and emit nothing.
+        return list(records) if self._checks_types else records
 
 
 def _values(chunk: Any) -> Any:
@@ -74,6 +96,7 @@ def expand_chunks(
     with_coder(chunks, ChunkCoder(coder), beam.typehints.Any)
     if as_lists:
         lists = chunks | "Expand" >> beam.Map(_values)
-        return with_coder(lists, coders.ListCoder(coder), beam.typehints.List[hint])
-    expand = beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
+        return with_coder(lists, _BatchCoder(coder), beam.typehints.List[hint])
+    checks_types = chunks.pipeline.options.view_as(TypeOptions).runtime_type_check
+    expand = beam.ParDo(_ExpandChunk(checks_types))
     return with_coder(chunks | "Expand" >> expand, coder, hint)

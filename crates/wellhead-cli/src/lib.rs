@@ -1,4 +1,5 @@
-//! The `wellhead` command, as a function that the Python package can call too.
+//! The `wellhead` command, as a function that the Python package can call too. Only the command line
+//! is kept in later releases.
 
 mod arguments;
 mod ending;

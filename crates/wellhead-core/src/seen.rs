@@ -12,6 +12,48 @@ pub(crate) struct SeenSet {
     times: Vec<Timestamp>,
 }
 
+/// Where the hashes of a [`SeenSet`] with each prefix start, at up to 4 bytes a key. It finds a hash
+/// with two reads of memory, and is worth building for a poll that lists much of the set again.
+pub(crate) struct Index {
+    shift: u32,
+    starts: Vec<u32>,
+}
+
+impl Index {
+    pub(crate) fn of(set: &SeenSet) -> Option<Self> {
+        let bits = u32::try_from(set.len())
+            .ok()?
+            .checked_ilog2()
+            .filter(|&bits| bits > 0)?;
+        let (shift, mut starts) = (64 - bits, vec![0u32; (1 << bits) + 1]);
+        for &hash in &set.hashes {
+            starts[((hash >> 64) as u64 >> shift) as usize + 1] += 1;
+        }
+        let mut total = 0;
+        for start in &mut starts {
+            total += *start;
+            *start = total;
+        }
+        Some(Self { shift, starts })
+    }
+
+    /// `set` is the one that it was made of.
+    pub(crate) fn finds(&self, hash: u128, set: &SeenSet) -> bool {
+        let prefix = ((hash >> 64) as u64 >> self.shift) as usize;
+        let (start, end) = (
+            self.starts[prefix] as usize,
+            self.starts[prefix + 1] as usize,
+        );
+        // Four are compared whatever the prefix has, because a branch on each would be mispredicted.
+        let first = set.hashes[start..].first_chunk::<4>();
+        first.is_some_and(|first| {
+            first
+                .iter()
+                .fold(false, |found, &other| found | (other == hash))
+        }) || set.hashes[start..end].binary_search(&hash).is_ok()
+    }
+}
+
 impl SeenSet {
     pub(crate) fn len(&self) -> usize {
         self.hashes.len()

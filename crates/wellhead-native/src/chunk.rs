@@ -2,7 +2,7 @@
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
-use wellhead::Timestamp;
+use wellhead_core::Timestamp;
 
 /// `(earliest microseconds, (values, microseconds))`, where the list of times is `None` if they are
 /// all the same.

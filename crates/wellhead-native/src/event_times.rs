@@ -1,7 +1,7 @@
 //! Python's event times as Rust's.
 
 use pyo3::prelude::*;
-use wellhead::Timestamp;
+use wellhead_core::Timestamp;
 
 /// Reads the event times that users' code gives, once for each record.
 pub(crate) struct EventTimes {

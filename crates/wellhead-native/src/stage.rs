@@ -2,12 +2,12 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use wellhead::Timestamp;
 use wellhead::host::{self, Runner, StageId};
+use wellhead_core::Timestamp;
 
 /// When a restriction carries on.
 #[pyclass(frozen, module = "wellhead._native")]
-pub(crate) struct Resume(pub(crate) wellhead::Resume);
+pub(crate) struct Resume(pub(crate) wellhead_core::Resume);
 
 #[pymethods]
 impl Resume {

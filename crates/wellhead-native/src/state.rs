@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use pyo3::prelude::*;
 use wellhead::host::lock;
 use wellhead::state::{self, Entry, Safety, SplitNames, State};
-use wellhead::{Error, ErrorKind, Result, Timestamp, read, watch};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, read, watch};
 use wellhead_python::boundary::raise;
 
 use crate::read::{ReadRestriction, TurnEnd};

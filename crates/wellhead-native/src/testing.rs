@@ -3,7 +3,7 @@
 use pyo3::exceptions::PyAssertionError;
 use pyo3::prelude::*;
 use wellhead::testing::{self, Fault, Finding, PollFnUnderTest, SourceUnderTest};
-use wellhead::watch::{PollFn, Promise, Round};
+use wellhead_core::watch::{PollFn, Promise, Round};
 use wellhead_python::boundary::{in_python, raise};
 
 use crate::read::PythonSource;
@@ -49,7 +49,11 @@ impl PollFn for WithSides {
     type Input = Py<PyAny>;
     type Output = Output;
 
-    fn poll(&self, input: &Py<PyAny>, round: &mut Round<'_, Output>) -> wellhead::Result<Promise> {
+    fn poll(
+        &self,
+        input: &Py<PyAny>,
+        round: &mut Round<'_, Output>,
+    ) -> wellhead_core::Result<Promise> {
         self.0.poll(input, &self.1, round)
     }
 }

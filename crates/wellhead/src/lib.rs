@@ -4,16 +4,34 @@
 //! something that is listed again and again. [`files`], [`tail`] and the feature `kafka`
 //! have ready-made ones. A
 //! [`driver::Driver`] runs either, and with a [`state::State`] carries on after a restart.
-//! [`testing`] checks yours. [`host`] is what the driver and Beam's workers share.
+//! [`testing`] checks yours.
+//!
+//! What these pages show is kept in every later release.
 
 pub mod driver;
+/// What the driver and Beam's workers share. It may change.
+#[doc(hidden)]
 pub mod host;
 pub mod state;
 pub mod testing;
 
-pub use wellhead_core::{
-    Error, ErrorKind, Result, Resume, Ticket, Timestamp, Timestamped, read, watch,
-};
+/// UnboundedSource: a reader with checkpoints, watermarks and acknowledgements.
+pub mod read {
+    pub use wellhead_core::read::{
+        Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadLimits, ReadStatus, Record,
+        UnboundedReader, UnboundedSource, WatermarkPolicy,
+    };
+}
+
+/// Watch: poll, drop what was seen, emit what is new, until a termination condition holds.
+pub mod watch {
+    pub use wellhead_core::watch::{
+        Cadence, Dedup, KeyHash, Limit, Offer, OutputCodec, PollFn, Promise, RawBytes, Round,
+        Termination, TerminationCondition, WatchSpec,
+    };
+}
+
+pub use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 #[cfg(feature = "kafka")]
 pub use wellhead_sources::kafka;
 pub use wellhead_sources::{files, tail};

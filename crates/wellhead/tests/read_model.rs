@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 use wellhead::host::*;
-use wellhead::read::*;
-use wellhead::{Error, ErrorKind, Result, Ticket, Timestamp, Timestamped};
+use wellhead_core::read::*;
+use wellhead_core::{Error, ErrorKind, Result, Ticket, Timestamp, Timestamped};
 
 #[derive(Clone, Copy, Debug)]
 enum Event {

@@ -9,14 +9,20 @@ mod source;
 mod tracker;
 mod watermark;
 
-pub use acks::{AckQueue, Finality, Receipt, Released};
-pub use allowance::{Allowance, ReadLimits};
-pub use bounds::Bounds;
-pub use ids::SeenIds;
-pub use restriction::{Progress, ReadRestriction, Reading};
+pub use allowance::ReadLimits;
 pub use source::{
-    Acknowledgement, Budget, Checkpoint, CheckpointMark, DEFAULT_SPLITS, ReadStatus, Record,
-    Splits, UnboundedReader, UnboundedSource, initial_splits,
+    Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, Record, UnboundedReader,
+    UnboundedSource,
 };
-pub use tracker::{ReadClaim, ReadTracker};
 pub use watermark::WatermarkPolicy;
+
+#[doc(hidden)]
+pub use {
+    acks::{AckQueue, Finality, Receipt, Released},
+    allowance::Allowance,
+    bounds::Bounds,
+    ids::SeenIds,
+    restriction::{Progress, ReadRestriction, Reading},
+    source::{DEFAULT_SPLITS, Splits, initial_splits},
+    tracker::{ReadClaim, ReadTracker},
+};

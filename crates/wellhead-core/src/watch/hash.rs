@@ -5,6 +5,7 @@ use sha2::{Digest, Sha256};
 
 /// How keys are hashed. Two keys with one hash count as the same key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum KeyHash {
     /// Murmur3 x64 128 with seed 0. Fast, but whoever chooses the keys can make them collide.
     #[default]
@@ -21,6 +22,7 @@ impl KeyHash {
     ///
     /// assert_eq!(KeyHash::Murmur3.of(b""), 0);
     /// ```
+    #[doc(hidden)]
     pub fn of(self, key: &[u8]) -> u128 {
         match self {
             Self::Murmur3 => {

@@ -14,9 +14,15 @@ mod tracker;
 
 pub use hash::KeyHash;
 pub use held::{OutputCodec, RawBytes};
-pub use restriction::{Outputs, Polling, WatchRestriction};
 pub use round::{Offer, PollFn, Promise, Round};
-pub use rules::Polled;
-pub use spec::{Cadence, Clocks, Dedup, WatchSpec};
-pub use termination::{Limit, Termination, TerminationCondition, TerminationState};
-pub use tracker::{WatchClaim, WatchTracker};
+pub use spec::{Cadence, Dedup, WatchSpec};
+pub use termination::{Limit, Termination, TerminationCondition};
+
+#[doc(hidden)]
+pub use {
+    restriction::{Outputs, Polling, WatchRestriction},
+    rules::Polled,
+    spec::Clocks,
+    termination::TerminationState,
+    tracker::{WatchClaim, WatchTracker},
+};

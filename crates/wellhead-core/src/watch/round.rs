@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{Dedup, KeyHash};
-use crate::seen::SeenSet;
+use crate::seen::{Index, SeenSet};
 use crate::{Result, Timestamp, Timestamped};
 
 /// Lists the current outputs of an input. Watch keeps the new ones.
@@ -50,6 +50,7 @@ pub trait PollFn {
 
 /// What a poll says about later polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Promise {
     /// Nothing: the watermark is inferred from the new outputs.
     Inferred,
@@ -61,6 +62,7 @@ pub enum Promise {
 
 /// What became of an offered key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Offer {
     /// Its output will be emitted.
     New,
@@ -85,6 +87,7 @@ pub(super) struct Terms<'a> {
 pub struct Round<'a, O> {
     pub(super) terms: Terms<'a>,
     pub(super) seen: &'a SeenSet,
+    index: Option<Index>,
     pub(super) keys: HashSet<u128>,
     pub(super) listed_again: Vec<u128>,
     pub(super) dropped: usize,
@@ -99,6 +102,7 @@ impl<'a, O> Round<'a, O> {
         Self {
             terms,
             seen,
+            index: None,
             keys: HashSet::new(),
             listed_again: Vec::new(),
             dropped: 0,
@@ -139,7 +143,14 @@ impl<'a, O> Round<'a, O> {
 
     /// Whether `key` is remembered from an earlier round.
     pub fn has_seen(&self, key: &[u8]) -> bool {
-        self.terms.dedup != Dedup::Off && self.seen.contains(self.terms.hash.of(key))
+        self.terms.dedup != Dedup::Off && self.knows(self.terms.hash.of(key))
+    }
+
+    fn knows(&self, hash: u128) -> bool {
+        match &self.index {
+            Some(index) => index.finds(hash, self.seen),
+            None => self.seen.contains(hash),
+        }
     }
 
     /// Offers `key` if that adds nothing, and says whether it did. A new key is left for
@@ -149,6 +160,7 @@ impl<'a, O> Round<'a, O> {
     }
 
     /// Counts outputs that are new, and are lost because they lie behind the timestamp cursor.
+    #[doc(hidden)]
     pub fn note_skipped(&mut self, count: usize) {
         self.skipped += count;
     }
@@ -171,7 +183,10 @@ impl<'a, O> Round<'a, O> {
         build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
     ) -> Result<Offer, E> {
         let hash = (self.terms.dedup != Dedup::Off).then(|| self.terms.hash.of(key));
-        let earlier = hash.filter(|&hash| self.seen.contains(hash));
+        if self.index.is_none() && self.dropped > self.seen.len() / 64 {
+            self.index = Index::of(self.seen);
+        }
+        let earlier = hash.filter(|&hash| self.knows(hash));
         if earlier.is_some() || hash.is_some_and(|hash| self.keys.contains(&hash)) {
             if self.terms.dedup == Dedup::WhileListed {
                 self.listed_again.extend(earlier);

@@ -54,6 +54,7 @@ impl<O> Polled<O> {
     }
 }
 
+#[doc(hidden)]
 impl<I> WatchSpec<I> {
     /// The restriction of an input that has just arrived, with the event time `watermark`.
     pub fn initial(
@@ -138,6 +139,27 @@ impl<I> WatchSpec<I> {
         };
         let emitted = !polled.outputs.is_empty();
         self.conclude(polled, emitted, (from, next), held, clocks()?, ticket)
+    }
+
+    /// Like [`Self::round`], but an error that is to be retried comes with a round that only waits.
+    pub fn round_or_retry<O>(
+        &self,
+        from: &Polling,
+        codec: &impl OutputCodec<O>,
+        (clocks, wall): (impl Fn() -> Result<Clocks>, impl FnOnce() -> Timestamp),
+        ticket: Ticket,
+        poll: impl FnOnce(&mut Round<'_, O>) -> Result<Promise>,
+    ) -> Result<(Polled<O>, Option<Error>)> {
+        match self.round(from, codec, clocks, ticket, poll) {
+            Ok(polled) => Ok((polled, None)),
+            Err(error) => match self.retry(from, &error, wall(), ticket) {
+                Some(again) => Ok((
+                    Polled::unpolled(Outputs::default(), Some(again)),
+                    Some(error),
+                )),
+                None => Err(error),
+            },
+        }
     }
 
     /// The round `polled` on `from`, had it found only the outputs at `done`. The others are found
@@ -272,8 +294,12 @@ impl<I> WatchSpec<I> {
         next: &mut Polling,
         keys: &mut Vec<(u128, Timestamp)>,
     ) -> (Vec<Timestamped<O>>, Timestamp) {
+        // A first round may find millions, so nothing of their size is kept for longer than it must be.
+        drop(round.keys);
         let mut keyed = round.outputs;
-        keyed.sort_by_key(|(output, _)| output.timestamp);
+        if !keyed.is_sorted_by_key(|(output, _)| output.timestamp) {
+            keyed.sort_by_key(|(output, _)| output.timestamp);
+        }
         if self.dedup != Dedup::Off {
             let timed = matches!(self.dedup, Dedup::TimestampCursor { .. });
             let time = |output: &Timestamped<O>| {

@@ -9,6 +9,7 @@ use crate::Timestamp;
 
 /// How the interval spaces polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cadence {
     /// From the end of one poll to the start of the next.
     Pause,
@@ -18,6 +19,7 @@ pub enum Cadence {
 
 /// Which keys are remembered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Dedup {
     /// None: every poll emits all that it lists.
     Off,
@@ -65,21 +67,13 @@ impl From<Timestamp> for Clocks {
 ///
 /// ```
 /// use std::time::Duration;
-/// use wellhead_core::watch::{Promise, RawBytes, WatchSpec};
-/// use wellhead_core::{Ticket, Timestamp};
+/// use wellhead_core::watch::{Dedup, Termination, WatchSpec};
 ///
-/// let spec = WatchSpec::every(Duration::from_secs(5));
-/// let now = Timestamp::from_micros(0);
-/// let polling = spec.initial(&"input", Timestamp::MIN, now.into(), Ticket(0))?;
-///
-/// let polled = spec.round(&polling, &RawBytes, || Ok(now.into()), Ticket(1), |round| {
-///     round.offer(b"a", now, || b"first".to_vec());
-///     round.offer(b"a", now, || b"again".to_vec());
-///     Ok(Promise::Inferred)
-/// })?;
-/// assert_eq!(polled.outputs.len(), 1);
-/// assert_eq!(polled.residual.map(|next| next.seen_keys()), Some(1));
-/// # Ok::<(), wellhead_core::Error>(())
+/// let spec = WatchSpec::<String> {
+///     dedup: Dedup::WhileListed,
+///     termination: Termination::AfterIterations(10),
+///     ..WatchSpec::every(Duration::from_secs(5))
+/// };
 /// ```
 pub struct WatchSpec<I> {
     /// The time between polls of one input.
@@ -101,6 +95,9 @@ pub struct WatchSpec<I> {
     pub max_bytes: usize,
     /// How long transient errors are retried before one fails the bundle.
     pub retry_for: Duration,
+    /// Has a literal end in `..`, so that settings can be added.
+    #[doc(hidden)]
+    pub _more: (),
 }
 
 impl<I> WatchSpec<I> {
@@ -116,6 +113,7 @@ impl<I> WatchSpec<I> {
             max_outputs: usize::MAX,
             max_bytes: 80_000_000,
             retry_for: Duration::from_secs(300),
+            _more: (),
         }
     }
 }

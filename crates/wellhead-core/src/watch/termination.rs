@@ -36,17 +36,12 @@ pub trait TerminationCondition<I>: Send + Sync {
 ///
 /// ```
 /// use std::time::Duration;
-/// use wellhead_core::Timestamp;
 /// use wellhead_core::watch::Termination;
 ///
-/// let stop = Termination::AfterIterations(2) | Termination::after_total_of(Duration::from_secs(9));
-/// let now = Timestamp::from_micros(0);
-/// let mut state = stop.for_new_input(now, &"input")?;
-/// stop.on_poll_complete(&mut state)?;
-/// assert!(!stop.can_stop_polling(now, &state)?);
-/// assert!(stop.can_stop_polling(now + Duration::from_secs(10), &state)?);
-/// # Ok::<(), wellhead_core::Error>(())
+/// let stop: Termination<String> =
+///     Termination::AfterIterations(2) | Termination::after_total_of(Duration::from_secs(9));
 /// ```
+#[non_exhaustive]
 pub enum Termination<I> {
     /// Only a complete poll ends the watch.
     Never,
@@ -112,7 +107,10 @@ impl<I> Termination<I> {
     pub fn after_time_since_new_output(limit: Duration) -> Self {
         Self::AfterTimeSinceNewOutput(Arc::new(move |_| Ok(limit)))
     }
+}
 
+#[doc(hidden)]
+impl<I> Termination<I> {
     /// Whether no number of polls and no length of time can make this hold.
     pub fn is_never(&self) -> bool {
         match self {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use wellhead::Timestamp;
 use wellhead::host::now;
-use wellhead::read::{self, SeenIds};
+use wellhead_core::Timestamp;
+use wellhead_core::read::{self, SeenIds};
 use wellhead_python::boundary::raise;
 
 /// Whether each of `ids` is new within `horizon` microseconds, and the state after them.

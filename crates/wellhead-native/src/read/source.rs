@@ -5,11 +5,11 @@
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList};
-use wellhead::read::{
+use wellhead_core::read::{
     Budget, Checkpoint, DEFAULT_SPLITS, ReadStatus, UnboundedReader, UnboundedSource,
     initial_splits,
 };
-use wellhead::{ErrorKind, Result, Timestamp, Timestamped};
+use wellhead_core::{ErrorKind, Result, Timestamp, Timestamped};
 use wellhead_python::boundary::{carry, in_python, raise};
 
 use super::stepper::Stepper;

@@ -2,13 +2,14 @@
 //!
 //! The calls for each record go straight to the user's reader, and only odd answers to its adapter.
 
-use std::time::Instant;
+use std::time::Duration;
 
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
-use wellhead::Timestamped;
-use wellhead::read::Budget;
+use rustix::time::{ClockId, clock_gettime};
+use wellhead_core::Timestamped;
+use wellhead_core::read::Budget;
 
 use crate::event_times::EventTimes;
 
@@ -28,6 +29,15 @@ pub(super) struct Stepper {
     /// A reader that refills one object must have each record emitted before it reads the next.
     /// A turn's first chunk is one record, so that is noticed before it does harm.
     reuses_records: bool,
+}
+
+/// It is right to a few milliseconds, and cheap enough to read for each record.
+fn roughly_now() -> Duration {
+    #[cfg(target_os = "linux")]
+    let now = clock_gettime(ClockId::MonotonicCoarse);
+    #[cfg(not(target_os = "linux"))]
+    let now = clock_gettime(ClockId::Monotonic);
+    now.try_into().unwrap_or_default()
 }
 
 fn is_immutable(value: &Bound<'_, PyAny>) -> bool {
@@ -87,7 +97,7 @@ impl Stepper {
             }
             return Ok(batch.is_empty());
         }
-        let began = Instant::now();
+        let until = roughly_now() + budget.time;
         for _ in 0..budget.records {
             if !self.step(py)? {
                 return Ok(true);
@@ -110,7 +120,7 @@ impl Stepper {
                     .call_method1(py, intern!(py, "with_id"), (value,))?;
             }
             batch.push(Timestamped { value, timestamp });
-            if self.reuses_records || began.elapsed() >= budget.time {
+            if self.reuses_records || roughly_now() >= until {
                 break;
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use wellhead::host::{fresh_ticket, now};
-use wellhead::read::{self, Bounds, ReadClaim};
+use wellhead_core::read::{self, Bounds, ReadClaim};
 use wellhead_python::boundary::{lock, raise};
 
 use crate::stage::Resume;

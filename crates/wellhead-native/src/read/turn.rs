@@ -7,12 +7,9 @@ use std::time::Duration;
 use pyo3::exceptions::{PyBaseException, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use wellhead::Timestamp;
-use wellhead::host::{
-    self, Merged, MergedReader, ReadSettings, ReaderCache, Retrying, RetryingReader, Runner,
-    SplitId,
-};
-use wellhead::read::{self, Finality, ReadLimits};
+use wellhead::host::{self, LaneReader, ReadSettings, ReaderCache, Runner, SplitId};
+use wellhead_core::Timestamp;
+use wellhead_core::read::{Finality, ReadLimits};
 use wellhead_python::boundary::{in_python, lock, raise};
 
 use super::ReadRestriction;
@@ -20,7 +17,7 @@ use super::source::PythonSource;
 use crate::chunk::{Chunk, pack};
 use crate::stage::{Resume, runner};
 
-type Reader = MergedReader<RetryingReader<PythonSource>>;
+type Reader = LaneReader<PythonSource>;
 type Cache = ReaderCache<Reader>;
 
 /// Each read's cache, for as long as one of its DoFn instances lives.
@@ -49,7 +46,6 @@ struct Settings {
     finalize_deadline: u64,
     linger: u64,
     retry: u64,
-    max_num_records: Option<usize>,
 }
 
 /// One DoFn instance's share of the readers of its read.
@@ -57,8 +53,6 @@ struct Settings {
 pub(crate) struct Readers {
     cache: Option<Arc<Cache>>,
     settings: ReadSettings,
-    /// How long each split of a counted read is retried.
-    split_retry: Duration,
     bundle_began: Timestamp,
 }
 
@@ -81,20 +75,14 @@ impl Readers {
             max_records: settings.max_records,
             max_time: Duration::from_micros(settings.max_time),
         };
-        // The retry of a turn would rewind all the splits of a counted read, and count their repeats.
-        let (retry_for, split_retry) = match settings.max_num_records {
-            None => (Duration::from_micros(settings.retry), Duration::ZERO),
-            Some(_) => (Duration::ZERO, Duration::from_micros(settings.retry)),
-        };
         Self {
             cache: Some(cache),
-            split_retry,
             settings: ReadSettings {
                 limits,
                 ack_deadline: Duration::from_micros(settings.finalize_deadline),
                 finality: runner.finality(),
                 linger: Duration::from_micros(settings.linger),
-                retry_for,
+                retry_for: Duration::from_micros(settings.retry),
             },
             bundle_began: host::now(),
         }
@@ -119,28 +107,20 @@ impl Readers {
         let (index, source) = element;
         let split = SplitId::new(index, source.as_bytes());
         let source = source.unbind();
-        let end = match from {
-            read::ReadRestriction::Reading(reading) => reading.bounds.end(),
-            _ => Timestamp::MAX,
-        };
         let load = || {
             let adapters: Vec<_> = in_python(|py| load.call1(py, (&source,))?.extract(py))?;
-            let on_retry = Arc::new(move |error| {
-                Python::attach(|py| {
-                    if let Err(failure) = on_retry.call1(py, (raise(error),)) {
-                        failure.write_unraisable(py, None);
-                    }
-                });
-            });
-            let splits = adapters.into_iter().map(|adapter| Retrying {
-                source: PythonSource(adapter),
-                limit: self.split_retry,
-                last_try: end - self.settings.limits.poll_interval,
-                on_retry: on_retry.clone(),
-            });
-            Ok(Merged(splits.collect()))
+            Ok(adapters.into_iter().map(PythonSource).collect())
         };
-        let turn = py.detach(|| host::ReadTurn::begin(cache, split, from, self.settings, load));
+        let on_retry = Arc::new(move |error| {
+            Python::attach(|py| {
+                if let Err(failure) = on_retry.call1(py, (raise(error),)) {
+                    failure.write_unraisable(py, None);
+                }
+            });
+        });
+        let turn = py.detach(|| {
+            host::ReadTurn::on_splits(cache, split, from, self.settings, on_retry, load)
+        });
         Ok(ReadTurn(Mutex::new(Some(turn))))
     }
 

@@ -16,7 +16,7 @@ use wellhead::kafka::{
 use wellhead_python::boundary::raise;
 use wellhead_python::source::SourceBinding;
 
-use super::NamedTuple;
+use super::{NamedTuple, untracked};
 
 /// How long the program that submits a job tries to reach the brokers.
 const SUBMITTER_PATIENCE: Duration = Duration::from_secs(3);
@@ -158,10 +158,8 @@ impl SourceBinding for Kafka {
         let ([keys, values], pairs) = (self.deserializers, PyList::empty(py));
         for record in &records {
             let key = keys.apply(py, record.key.as_deref(), "key", record)?;
-            pairs.append((
-                key,
-                values.apply(py, record.value.as_deref(), "value", record)?,
-            ))?;
+            let value = values.apply(py, record.value.as_deref(), "value", record)?;
+            pairs.append(untracked((key, value).into_bound_py_any(py)?))?;
         }
         Ok(pairs)
     }

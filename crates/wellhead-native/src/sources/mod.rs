@@ -36,3 +36,14 @@ impl<'py> NamedTuple<'py> {
         self.new.call1((&self.class, fields))
     }
 }
+
+/// Hides a tuple of strings, numbers and bytes from the garbage collector, as it can be in no cycle.
+/// A chunk of them would otherwise set off collections of Beam's whole heap.
+#[allow(unsafe_code)]
+fn untracked(tuple: Bound<'_, PyAny>) -> Bound<'_, PyAny> {
+    if tuple.is_instance_of::<PyTuple>() {
+        // SAFETY: a tuple supports collection, and may be untracked at any time, as Python's own are.
+        unsafe { pyo3::ffi::PyObject_GC_UnTrack(tuple.as_ptr().cast()) }
+    }
+    tuple
+}

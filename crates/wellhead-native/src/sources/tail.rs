@@ -9,8 +9,8 @@ use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use wellhead::tail::{Line, LineTime, TailFiles};
 use wellhead_python::source::SourceBinding;
 
-use super::NamedTuple;
 use super::files::Rules;
+use super::{NamedTuple, untracked};
 
 /// The settings of a `_tail.TailedFiles`. Times are microseconds.
 #[derive(FromPyObject)]
@@ -84,7 +84,7 @@ impl SourceBinding for Tail {
                 None => PyBytes::new(py, &record.text).into_any(),
                 Some(_) => PyString::from_bytes(py, &record.text)?.into_any(),
             };
-            let line = class.of((name, record.offset, text))?;
+            let line = untracked(class.of((name, record.offset, text))?);
             let has = [record.is_cut, record.has_replacements, record.lacks_time];
             for (flaw, _) in flaws.iter_mut().zip(has).filter(|(_, has)| *has) {
                 flaw.get_or_insert_with(|| (0, line.clone())).0 += 1;

@@ -6,7 +6,7 @@ mod tracker;
 mod watcher;
 
 use pyo3::prelude::*;
-use wellhead::watch::OutputCodec;
+use wellhead_core::watch::OutputCodec;
 use wellhead_python::boundary::in_python;
 
 pub(crate) use poll::PythonPoll;
@@ -20,11 +20,11 @@ pub(crate) type Output = Py<PyAny>;
 pub(crate) struct OutputCoder(pub(crate) Py<PyAny>);
 
 impl OutputCodec<Output> for OutputCoder {
-    fn encode(&self, output: &Output) -> wellhead::Result<Vec<u8>> {
+    fn encode(&self, output: &Output) -> wellhead_core::Result<Vec<u8>> {
         in_python(|py| (self.0.call_method1(py, "encode", (output,))?).extract(py))
     }
 
-    fn decode(&self, bytes: &[u8]) -> wellhead::Result<Output> {
+    fn decode(&self, bytes: &[u8]) -> wellhead_core::Result<Output> {
         in_python(|py| self.0.call_method1(py, "decode", (bytes,)))
     }
 }

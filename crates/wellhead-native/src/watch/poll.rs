@@ -4,8 +4,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyInt, PyString, PyTuple};
-use wellhead::watch::{Promise, Round};
-use wellhead::{Result, Timestamp, Timestamped};
+use wellhead_core::watch::{Promise, Round};
+use wellhead_core::{Result, Timestamp, Timestamped};
 use wellhead_python::boundary::in_python;
 
 use super::Output;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use wellhead::watch::{self, Limit, TerminationCondition, TerminationState};
-use wellhead::{Result, Timestamp};
+use wellhead_core::watch::{self, Limit, TerminationCondition, TerminationState};
+use wellhead_core::{Result, Timestamp};
 use wellhead_python::boundary::{in_python, raise};
 
 /// Holds a `ConditionAdapter`, whose states are bytes and whose times are microseconds.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use pyo3::exceptions::PyBaseException;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyTuple};
-use wellhead::watch::{self, Polled, WatchClaim};
+use wellhead_core::watch::{self, Polled, WatchClaim};
 use wellhead_python::boundary::{lock, raise};
 
 use super::{Output, OutputCoder};

@@ -5,8 +5,8 @@ use std::time::Duration;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use wellhead::host::{fresh_ticket, now};
-use wellhead::watch::{self, Cadence, Clocks, Dedup, KeyHash, Polled, Promise, WatchSpec, relay};
-use wellhead::{Result, Timestamp};
+use wellhead_core::watch::{self, Cadence, Clocks, Dedup, KeyHash, Promise, WatchSpec, relay};
+use wellhead_core::{Result, Timestamp};
 use wellhead_python::boundary::{in_python, raise};
 
 use super::{Output, OutputCoder, PythonPoll, Round, WatchRestriction, termination};
@@ -63,7 +63,6 @@ impl Settings<'_> {
             Some(_) => (Cadence::Pause, Dedup::AllKeys),
         };
         Ok(WatchSpec {
-            interval: Duration::from_micros(self.interval),
             cadence,
             start: self.start.map(Timestamp::from_micros),
             termination: termination::build(&self.termination)?,
@@ -75,6 +74,7 @@ impl Settings<'_> {
             max_outputs: self.max_outputs,
             max_bytes: self.max_bytes,
             retry_for: Duration::from_micros(self.retry),
+            ..WatchSpec::every(Duration::from_micros(self.interval))
         })
     }
 }
@@ -143,18 +143,17 @@ impl Watcher {
         let watch::WatchRestriction::Polling(from) = &restriction.0 else {
             return Err(PyValueError::new_err("a replay is not polled"));
         };
-        let ticket = fresh_ticket();
         let polled = py.detach(|| {
             let poll = |round: &mut watch::Round<'_, _>| self.poll.poll(&input, &sides, round);
-            (self.spec).round(from, &self.coder, || self.clocks(), ticket, poll)
+            (self.spec).round_or_retry(
+                from,
+                &self.coder,
+                (|| self.clocks(), now),
+                fresh_ticket(),
+                poll,
+            )
         });
-        let (mut polled, error) = match polled {
-            Ok(polled) => (polled, None),
-            Err(error) => match self.spec.retry(from, &error, now(), ticket) {
-                Some(again) => (Polled::unpolled([].into(), Some(again)), Some(raise(error))),
-                None => return Err(raise(error)),
-            },
-        };
+        let (mut polled, error) = polled.map_err(raise)?;
         polled.hold_at(from, ceiling.map_or(Timestamp::MAX, Timestamp::from_micros));
         let nears_limit = polled
             .residual
@@ -162,7 +161,7 @@ impl Watcher {
             .is_some_and(|r| self.spec.nears_limit(r));
         let mut round = Round::from(polled);
         round.called = !from.holds_outputs();
-        round.error = error.map(|error| error.into_value(py));
+        round.error = error.map(|error| raise(error).into_value(py));
         round.nears_limit = nears_limit;
         Ok(round)
     }

@@ -9,8 +9,11 @@ pub mod s3;
 mod selection;
 mod settle;
 
+#[doc(hidden)]
 pub use glob::Glob;
-pub use lister::{FileMetadata, Found, Lister, Visit};
+pub use lister::FileMetadata;
+#[doc(hidden)]
+pub use lister::{Found, Lister, Visit};
 pub use local::LocalFiles;
 pub(crate) use local::as_path;
 pub(crate) use poll::pattern_id;

@@ -11,6 +11,7 @@ use super::{Found, Lister, Selection, Settle};
 
 /// What makes a file new, and which event time it gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Novelty {
     /// Its path. It gets the time of the poll.
     Path,
@@ -22,6 +23,7 @@ pub enum Novelty {
 
 /// Whether a poll may match nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum EmptyMatch {
     /// It may.
     Allow,
@@ -94,6 +96,7 @@ fn key_with_time(path: &[u8], modified: Timestamp) -> Vec<u8> {
 
 impl Novelty {
     /// The id in a state file of a watch over `pattern`, or with `None` over any patterns.
+    #[doc(hidden)]
     pub fn state_id(self, pattern: Option<&[u8]>) -> String {
         let updates = if self == Self::Path {
             ""

@@ -11,6 +11,7 @@ use super::{Found, Lister, name_start};
 
 /// What shows that a file is complete.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Settle {
     /// Its being there.
     #[default]

@@ -40,6 +40,7 @@ pub enum RecordTime {
 
 /// What a record's event time is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TimePolicy {
     /// The time of reading.
     Processing,

@@ -14,6 +14,7 @@ use super::properties::Reset;
 
 /// Where a first run starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Start {
     /// At the oldest record that is kept.
     Earliest,

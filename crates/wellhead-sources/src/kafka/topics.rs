@@ -21,6 +21,7 @@ const FEW: usize = 3;
 
 /// The topics to read.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Topics {
     /// These, which have to exist.
     Named(Vec<String>),

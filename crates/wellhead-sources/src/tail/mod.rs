@@ -14,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use wellhead_core::read::UnboundedSource;
 use wellhead_core::{Error, ErrorKind, Result};
 
@@ -31,8 +32,9 @@ pub struct Line {
     pub path: Arc<Path>,
     /// The place of its first byte in the file, after unpacking.
     pub offset: u64,
-    /// Valid UTF-8, unless the source has no encoding.
-    pub text: Vec<u8>,
+    /// Valid UTF-8, unless the source has no encoding. It may share up to 64 kB with its neighbours,
+    /// so copy it to keep it for long.
+    pub text: Bytes,
     /// Whether it was longer than the limit, and has lost the rest.
     pub is_cut: bool,
     /// Whether bytes that are invalid in the encoding were replaced with U+FFFD.
@@ -57,7 +59,7 @@ pub struct Line {
 /// let mut reader = TailFiles::new(path.as_os_str().as_encoded_bytes()).open(None)?;
 /// let mut lines = Vec::new();
 /// reader.read(&mut lines, Budget { records: 9, time: Duration::from_secs(1) })?;
-/// assert_eq!((lines.len(), lines[0].value.text.as_slice()), (1, &b"started"[..]));
+/// assert_eq!((lines.len(), &lines[0].value.text[..]), (1, &b"started"[..]));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]

@@ -66,14 +66,16 @@ impl Text {
         }
     }
 
+    /// Whether decoding is sure to change nothing.
+    pub(super) fn keeps(self, is_ascii: bool) -> bool {
+        self == Self::Raw || (is_ascii && self == Self::Encoded(UTF_8))
+    }
+
     /// `bytes` in UTF-8, and whether any were replaced. If they were cut, half a character at their
     /// end is dropped.
     pub(super) fn decode(self, bytes: &[u8], is_cut: bool) -> (Cow<'_, [u8]>, bool) {
         let (text, replaced) = match self {
             Self::Raw => return (bytes.into(), false),
-            Self::Encoded(encoding) if encoding == UTF_8 && bytes.is_ascii() => {
-                return (bytes.into(), false);
-            }
             Self::Latin1 => (encoding_rs::mem::decode_latin1(bytes), false),
             Self::Encoded(encoding) if is_cut => {
                 let mut decoder = encoding.new_decoder_without_bom_handling();

@@ -1,10 +1,12 @@
 //! One file's turn: from its bytes to lines with event times.
 
+use std::borrow::Cow;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use regex::bytes::Regex;
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
@@ -19,6 +21,7 @@ use crate::files::as_path;
 
 /// How much of one file is read before the next has its turn.
 const QUANTUM: u64 = 256 << 10;
+const LARGEST_BLOCK: usize = 64 << 10;
 
 /// How a source's files are to be understood.
 pub(super) struct Format {
@@ -157,7 +160,7 @@ impl Visit {
             start: format.multiline_start.as_ref(),
         };
         let joins_lines = splitter.start.is_some() && text != Text::Raw;
-        let end = self.end.unwrap_or(End::Open);
+        let (end, mut block) = (self.end.unwrap_or(End::Open), Block::default());
         while batch.len() < most
             && let Some(piece) = splitter.next(window.unread(), &mut track.place.excess, end)
         {
@@ -165,15 +168,21 @@ impl Visit {
                 window.consume(piece.length);
                 continue;
             };
-            let (decoded, has_replacements) = text.decode(&window.unread()[..length], is_cut);
+            let (bytes, is_ascii) = block.text(window, length, most - batch.len());
+            let (content, has_replacements) = match text.keeps(is_ascii) && !joins_lines {
+                true => (bytes, false),
+                false => match text.decode(&bytes, is_cut) {
+                    (decoded, replaced) if joins_lines => {
+                        (without_returns(&decoded).into(), replaced)
+                    }
+                    (Cow::Borrowed(same), replaced) => (bytes.slice_ref(same), replaced),
+                    (Cow::Owned(decoded), replaced) => (decoded.into(), replaced),
+                },
+            };
             let mut line = Line {
                 path: Arc::clone(&self.path),
                 offset: window.offset(),
-                text: if joins_lines {
-                    without_returns(&decoded)
-                } else {
-                    decoded.into_owned()
-                },
+                text: content,
                 is_cut,
                 has_replacements,
                 lacks_time: false,
@@ -195,6 +204,29 @@ impl Visit {
             }
         }
         Ok(())
+    }
+}
+
+/// A copy of a stretch of the file, which its lines share, so that each needs no allocation.
+#[derive(Default)]
+struct Block {
+    bytes: Bytes,
+    offset: u64,
+    is_ascii: bool,
+}
+
+impl Block {
+    /// The next `length` bytes of `window`, and whether they are known to be ASCII. At most `wanted`
+    /// records will be asked for.
+    fn text(&mut self, window: &Window, length: usize, wanted: usize) -> (Bytes, bool) {
+        let mut start = usize::try_from(window.offset() - self.offset).unwrap_or(usize::MAX);
+        if start.saturating_add(length) > self.bytes.len() {
+            let size = wanted.saturating_mul(256).min(LARGEST_BLOCK).max(length);
+            let unread = window.unread();
+            self.bytes = Bytes::copy_from_slice(&unread[..size.min(unread.len())]);
+            (self.offset, self.is_ascii, start) = (window.offset(), self.bytes.is_ascii(), 0);
+        }
+        (self.bytes.slice(start..start + length), self.is_ascii)
     }
 }
 

@@ -12,9 +12,12 @@ use wellhead_core::{Error, Result, Timestamp, Timestamped};
 use super::Driver;
 use super::watermarks::Watermarks;
 use crate::host::{
-    Merged, ReadSettings, ReadTurn, ReaderCache, Retrying, SplitId, TurnEnd, fresh_ticket, now,
+    LaneReader, ReadSettings, ReadTurn, ReaderCache, SplitId, TurnEnd, fresh_ticket, now,
 };
 use crate::state::{SplitNames, name_splits};
+
+/// A batch of this many records gets all its room at once, because growing would copy it.
+const LARGE_BATCH: usize = 1000;
 
 /// The settings of a read. Change the fields of the default.
 #[derive(Clone, Copy, Debug)]
@@ -70,19 +73,31 @@ fn note_retry(error: Error) {
 
 /// One turn on `from`, and its records.
 fn take_turn<S: UnboundedSource + Clone>(
-    cache: &Arc<ReaderCache<S::Reader>>,
-    (lane, split): (usize, &S),
+    cache: &Arc<ReaderCache<LaneReader<S>>>,
+    (lane, splits): (usize, &[S]),
     from: &ReadRestriction,
     settings: ReadSettings,
 ) -> Result<(Vec<Timestamped<Record<S>>>, TurnEnd)> {
     let mut tracker = ReadTracker::new(from.clone());
     let id = SplitId::new(lane as i64, b"");
-    let mut turn = ReadTurn::begin(cache, id, from, settings, || Ok(split.clone()));
+    let mut turn = ReadTurn::on_splits(cache, id, from, settings, Arc::new(note_retry), || {
+        Ok(splits.to_vec())
+    });
     let mut records = Vec::new();
     while let Some(budget) = turn.budget()
         && tracker.try_claim(ReadClaim::Chunk)
     {
-        records.append(&mut turn.read(budget));
+        let mut chunk = turn.read(budget);
+        if records.len() + chunk.len() > LARGE_BATCH {
+            records.reserve(
+                settings
+                    .limits
+                    .max_records
+                    .min(100 * LARGE_BATCH)
+                    .saturating_sub(records.len()),
+            );
+        }
+        records.append(&mut chunk);
     }
     let mut end = turn.finish()?;
     tracker.try_claim(ReadClaim::Checkpoint(end.residual));
@@ -144,24 +159,12 @@ impl Driver {
         let names = name_splits(&ids);
 
         // A count can be exact only if one restriction has all the splits.
-        let (lane_size, turn_retry, split_retry) = match options.max_num_records {
-            None => (1, options.retry_for, Duration::ZERO),
-            Some(_) => (names.len(), Duration::ZERO, options.retry_for),
-        };
+        let lane_size = options.max_num_records.map_or(1, |_| names.len());
         let bounds = Bounds {
             records: options.max_num_records,
             until: options.max_read_time.map(|time| now() + time),
         };
-        let retrying = |split: &S| Retrying {
-            source: split.clone(),
-            limit: split_retry,
-            last_try: bounds.end() - options.limits.poll_interval,
-            on_retry: Arc::new(note_retry),
-        };
-        let lanes = split.splits.chunks(lane_size);
-        let lanes: Vec<_> = lanes
-            .map(|lane| Merged(lane.iter().map(retrying).collect()))
-            .collect();
+        let lanes: Vec<_> = split.splits.chunks(lane_size).collect();
         let mut first_turns = Vec::new();
         for (lane, own) in names.chunks(lane_size).enumerate() {
             let names = SplitNames {
@@ -181,13 +184,13 @@ impl Driver {
             ack_deadline: Duration::MAX,
             finality: Finality::Exact,
             linger: Duration::ZERO,
-            retry_for: turn_retry,
+            retry_for: options.retry_for,
         };
         let (cache, mut seen) = (Arc::default(), SeenIds::default());
         let mut watermarks =
             Watermarks::new(first_turns.iter().filter_map(|(_, (_, r))| r.resume()));
         let take = |(lane, from): (usize, ReadRestriction)| {
-            take_turn(&cache, (lane, &lanes[lane]), &from, settings).map(|turn| (lane, from, turn))
+            take_turn(&cache, (lane, lanes[lane]), &from, settings).map(|turn| (lane, from, turn))
         };
         self.run(first_turns, take, |taken, schedule| {
             let (lane, from, (mut records, mut end)) = taken?;

@@ -1,10 +1,6 @@
 //! Drives a [`PollFn`].
 
-use std::sync::Arc;
-
-use wellhead_core::watch::{
-    OutputCodec, PollFn, Polled, Polling, WatchClaim, WatchRestriction, WatchSpec, WatchTracker,
-};
+use wellhead_core::watch::{OutputCodec, PollFn, Polled, Polling, Round, WatchSpec};
 use wellhead_core::{Result, Timestamp, Timestamped};
 
 use super::Driver;
@@ -55,39 +51,6 @@ impl<'a, P: PollFn> Found<'a, P> {
     }
 }
 
-/// One turn on `from`.
-fn take_turn<P: PollFn>(
-    poll_fn: &P,
-    input: &P::Input,
-    spec: &WatchSpec<P::Input>,
-    codec: &impl OutputCodec<P::Output>,
-    from: &Polling,
-) -> Result<Polled<P::Output>> {
-    let mut tracker = WatchTracker::new(WatchRestriction::Polling(from.clone()));
-    tracker.try_claim(WatchClaim::Begin);
-    let ticket = fresh_ticket();
-    let polled = spec.round(
-        from,
-        codec,
-        || Ok(now().into()),
-        ticket,
-        |round| poll_fn.poll(input, round),
-    );
-    let polled = polled.or_else(|error| match spec.retry(from, &error, now(), ticket) {
-        Some(again) => {
-            log::warn!("A poll failed, and will be tried again: {error}");
-            Ok(Polled::unpolled(Arc::default(), Some(again)))
-        }
-        None => Err(error),
-    })?;
-    tracker.try_claim(WatchClaim::Round(
-        Arc::clone(&polled.outputs),
-        polled.residual.clone(),
-    ));
-    tracker.try_split();
-    tracker.check_done().map(|()| polled)
-}
-
 impl Driver {
     /// Polls each of `inputs` until it is complete, its termination condition holds or the driver is
     /// stopped. An input's bytes name it in the state file. `codec` stores outputs that a cap holds
@@ -115,7 +78,15 @@ impl Driver {
         }
         let mut watermarks = Watermarks::new(first_turns.iter().map(|(_, (_, p))| &p.resume));
         let take = |(lane, from): (usize, Polling)| {
-            take_turn(poll_fn, &inputs[lane], spec, codec, &from).map(|polled| (lane, from, polled))
+            // Nothing splits a round here, so it needs no tracker.
+            let poll = |round: &mut Round<'_, _>| poll_fn.poll(&inputs[lane], round);
+            let clocks = (|| Ok(now().into()), now);
+            let (polled, error) =
+                spec.round_or_retry(&from, codec, clocks, fresh_ticket(), poll)?;
+            if let Some(error) = error {
+                log::warn!("A poll failed, and will be tried again: {error}");
+            }
+            Result::<_>::Ok((lane, from, polled))
         };
         self.run(first_turns, take, |taken, schedule| {
             let (lane, from, mut polled) = taken?;

@@ -18,10 +18,10 @@ use wellhead_core::{Ticket, Timestamp};
 pub use commit::{Commit, CommitReport};
 pub use merged::{Merged, MergedReader, Positions};
 pub use readers::{ReaderCache, SplitId};
-pub use retrying::{Retrying, RetryingReader};
+pub use retrying::Retrying;
 pub use runner::Runner;
 pub use stage::{Deferral, Hold, Stage, StageId};
-pub use turn::{ReadSettings, ReadTurn, TurnEnd};
+pub use turn::{LaneReader, ReadSettings, ReadTurn, TurnEnd};
 
 /// The wall time.
 pub fn now() -> Timestamp {

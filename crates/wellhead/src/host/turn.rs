@@ -4,14 +4,15 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use wellhead_core::read::{
-    AckQueue, Acknowledgement, Allowance, Budget, CheckpointMark, Finality, Progress, ReadLimits,
-    ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
+    AckQueue, Acknowledgement, Allowance, Bounds, Budget, CheckpointMark, Finality, Progress,
+    ReadLimits, ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
 use super::commit::chain;
 use super::readers::{Open, Session};
-use super::{Commit, ReaderCache, SplitId, fresh_ticket, lock, now};
+use super::retrying::{Retrying, RetryingReader};
+use super::{Commit, Merged, MergedReader, ReaderCache, SplitId, fresh_ticket, lock, now};
 
 /// The settings of one read.
 #[derive(Clone, Copy, Debug)]
@@ -58,6 +59,40 @@ pub struct ReadTurn<R: UnboundedReader> {
     status: Result<ReadStatus>,
     /// That of the mark which a split's first turn takes early.
     early_acknowledgement: Option<Acknowledgement>,
+}
+
+/// Reads the splits of one restriction.
+pub type LaneReader<S> = MergedReader<RetryingReader<S>>;
+
+impl<S: UnboundedSource + Clone> ReadTurn<LaneReader<S>> {
+    /// Like [`Self::begin`], on all the splits of `from`. Those of a counted read retry one by one,
+    /// and tell `on_retry`: the retry of a turn would rewind them all, and count their repeats.
+    pub fn on_splits(
+        cache: &Arc<ReaderCache<LaneReader<S>>>,
+        id: SplitId,
+        from: &ReadRestriction,
+        mut settings: ReadSettings,
+        on_retry: Arc<dyn Fn(Error) + Send + Sync>,
+        splits: impl FnOnce() -> Result<Vec<S>>,
+    ) -> Self {
+        let bounds = match from {
+            ReadRestriction::Reading(reading) => reading.bounds,
+            _ => Bounds::default(),
+        };
+        let limit = bounds
+            .records
+            .map_or(Duration::ZERO, |_| std::mem::take(&mut settings.retry_for));
+        let last_try = bounds.end() - settings.limits.poll_interval;
+        let retrying = |source| Retrying {
+            source,
+            limit,
+            last_try,
+            on_retry: Arc::clone(&on_retry),
+        };
+        Self::begin(cache, id, from, settings, || {
+            Ok(Merged(splits()?.into_iter().map(retrying).collect()))
+        })
+    }
 }
 
 impl<R: UnboundedReader> ReadTurn<R> {
@@ -110,7 +145,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
 
     /// Reads a chunk, which may be empty. Emit it before the next call.
     pub fn read(&mut self, budget: Budget) -> Vec<Timestamped<R::Record>> {
-        let mut chunk = Vec::new();
+        let mut chunk = Vec::with_capacity(budget.records);
         if let Some(Open(reader)) = &mut self.session.reader {
             self.status = reader.read(&mut chunk, budget);
         }

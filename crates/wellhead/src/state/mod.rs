@@ -11,7 +11,9 @@ mod store;
 use std::path::{Path, PathBuf};
 
 pub use inspect::{JobSummary, PartSummary, list};
+#[doc(hidden)]
 pub use session::{Session, SplitNames, name_splits};
+#[doc(hidden)]
 pub use wellhead_core::state::{Entry, Safety};
 
 /// Where one read or Watch keeps its progress. Several names may share a file.

@@ -48,6 +48,7 @@ impl From<Error> for Fault {
 
 /// A fault, and the seed whose run shows it again.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Finding {
     /// `None` for the undisturbed run.
     pub seed: Option<u64>,

@@ -18,6 +18,7 @@ use transport::{Outcome, Trace};
 pub use settings::S3Settings;
 
 /// What the patterns and paths of [`S3Files`] start with.
+#[doc(hidden)]
 pub const SCHEME: &str = "s3://";
 
 /// Lists objects from the part of a pattern before its first wildcard.
@@ -54,6 +55,7 @@ fn parts_of(url: &[u8]) -> Result<(&str, &str)> {
 }
 
 /// Fails unless `pattern` names a bucket and keys in it.
+#[doc(hidden)]
 pub fn check_pattern(pattern: &[u8]) -> Result<()> {
     parts_of(pattern).map(drop)
 }
