@@ -37,9 +37,22 @@ impl Index {
         Some(Self { shift, starts })
     }
 
+    fn prefix(&self, hash: u128) -> usize {
+        ((hash >> 64) as u64 >> self.shift) as usize
+    }
+
+    /// Loads what [`Self::finds`] will read. In this loop the waits for memory overlap.
+    pub(crate) fn prefetch(&self, hashes: &[u128], set: &SeenSet) {
+        let at = |place: usize| set.hashes.get(place).copied().unwrap_or(0);
+        let starts = hashes
+            .iter()
+            .map(|&hash| self.starts[self.prefix(hash)] as usize);
+        std::hint::black_box(starts.fold(0, |sum, start| sum ^ at(start) ^ at(start + 3)));
+    }
+
     /// `set` is the one that it was made of.
     pub(crate) fn finds(&self, hash: u128, set: &SeenSet) -> bool {
-        let prefix = ((hash >> 64) as u64 >> self.shift) as usize;
+        let prefix = self.prefix(hash);
         let (start, end) = (
             self.starts[prefix] as usize,
             self.starts[prefix + 1] as usize,

@@ -143,7 +143,7 @@ impl<'a, O> Round<'a, O> {
 
     /// Whether `key` is remembered from an earlier round.
     pub fn has_seen(&self, key: &[u8]) -> bool {
-        self.terms.dedup != Dedup::Off && self.knows(self.terms.hash.of(key))
+        self.terms.dedup != Dedup::Off && self.knows(self.hash_of(key))
     }
 
     fn knows(&self, hash: u128) -> bool {
@@ -182,7 +182,31 @@ impl<'a, O> Round<'a, O> {
         key: &[u8],
         build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
     ) -> Result<Offer, E> {
-        let hash = (self.terms.dedup != Dedup::Off).then(|| self.terms.hash.of(key));
+        self.try_offer_hashed(self.hash_of(key), build)
+    }
+
+    /// The hash by which `key` is remembered.
+    #[doc(hidden)]
+    pub fn hash_of(&self, key: &[u8]) -> u128 {
+        self.terms.hash.of(key)
+    }
+
+    /// Speeds up the offers of a few dozen hashes that are about to be made.
+    #[doc(hidden)]
+    pub fn prefetch(&self, hashes: &[u128]) {
+        if let Some(index) = &self.index {
+            index.prefetch(hashes, self.seen);
+        }
+    }
+
+    /// Like [`Self::try_offer`], with what [`Self::hash_of`] gave.
+    #[doc(hidden)]
+    pub fn try_offer_hashed<E>(
+        &mut self,
+        hash: u128,
+        build: impl FnOnce() -> Result<Option<Timestamped<O>>, E>,
+    ) -> Result<Offer, E> {
+        let hash = (self.terms.dedup != Dedup::Off).then_some(hash);
         if self.index.is_none() && self.dropped > self.seen.len() / 64 {
             self.index = Index::of(self.seen);
         }

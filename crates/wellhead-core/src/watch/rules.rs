@@ -27,7 +27,9 @@ pub struct Polled<O> {
     /// Where the last round left the input.
     pub(super) last: Option<Polling>,
     /// The key of each output, if this round found it and keys are kept.
-    pub(super) keys: Vec<(u128, Timestamp)>,
+    keys: Vec<u128>,
+    /// How those keys are kept.
+    dedup: Dedup,
 }
 
 impl<O> Polled<O> {
@@ -50,7 +52,16 @@ impl<O> Polled<O> {
             stopped_at: None,
             last: None,
             keys: Vec::new(),
+            dedup: Dedup::Off,
         }
+    }
+
+    /// The key of the output at `index`, as it is remembered.
+    pub(super) fn key(&self, index: usize) -> Option<(u128, Timestamp)> {
+        Some((
+            *self.keys.get(index)?,
+            self.dedup.key_time(self.outputs.get(index)?),
+        ))
     }
 }
 
@@ -135,6 +146,7 @@ impl<I> WatchSpec<I> {
             dropped,
             skipped,
             keys,
+            dedup: self.dedup,
             ..Polled::unpolled(outputs.into(), None)
         };
         let emitted = !polled.outputs.is_empty();
@@ -172,10 +184,7 @@ impl<I> WatchSpec<I> {
         now: Clocks,
         ticket: Ticket,
     ) -> Result<Polled<O>> {
-        let mut added: Vec<_> = done
-            .iter()
-            .filter_map(|&i| polled.keys.get(i).copied())
-            .collect();
+        let mut added: Vec<_> = done.iter().filter_map(|&i| polled.key(i)).collect();
         added.sort_unstable();
         added.dedup();
         let mut next = from.clone();
@@ -292,7 +301,7 @@ impl<I> WatchSpec<I> {
         round: Round<'_, O>,
         promise: Promise,
         next: &mut Polling,
-        keys: &mut Vec<(u128, Timestamp)>,
+        keys: &mut Vec<u128>,
     ) -> (Vec<Timestamped<O>>, Timestamp) {
         // A first round may find millions, so nothing of their size is kept for longer than it must be.
         drop(round.keys);
@@ -301,17 +310,10 @@ impl<I> WatchSpec<I> {
             keyed.sort_by_key(|(output, _)| output.timestamp);
         }
         if self.dedup != Dedup::Off {
-            let timed = matches!(self.dedup, Dedup::TimestampCursor { .. });
-            let time = |output: &Timestamped<O>| {
-                if timed {
-                    output.timestamp
-                } else {
-                    Timestamp::MAX
-                }
-            };
-            keys.extend(keyed.iter().map(|(output, hash)| (*hash, time(output))));
+            keys.extend(keyed.iter().map(|&(_, hash)| hash));
         }
-        let outputs: Vec<_> = keyed.into_iter().map(|(output, _)| output).collect();
+        let mut outputs: Vec<_> = keyed.into_iter().map(|(output, _)| output).collect();
+        outputs.shrink_to_fit();
         next.newest = match self.dedup {
             Dedup::TimestampCursor { .. } => next.newest.max(outputs.last().map(|o| o.timestamp)),
             Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => None,
@@ -321,7 +323,8 @@ impl<I> WatchSpec<I> {
             next.seen = Arc::new(SeenSet::of(round.listed_again));
         }
         if !keys.is_empty() {
-            let mut added = keys.clone();
+            let times = outputs.iter().map(|output| self.dedup.key_time(output));
+            let mut added: Vec<_> = keys.iter().copied().zip(times).collect();
             added.sort_unstable();
             next.seen = Arc::new(match floor {
                 Some(floor) => next.seen.with_retiring(&added, floor),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyHash, Termination};
-use crate::Timestamp;
+use crate::{Timestamp, Timestamped};
 
 /// How the interval spaces polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,14 @@ pub enum Dedup {
 }
 
 impl Dedup {
+    /// The time that is kept with the key of `output`. The maximum stands for none.
+    pub(super) fn key_time<O>(self, output: &Timestamped<O>) -> Timestamp {
+        match self {
+            Self::TimestampCursor { .. } => output.timestamp,
+            Self::Off | Self::AllKeys | Self::WhileListed => Timestamp::MAX,
+        }
+    }
+
     /// The event time before which keys are retired and outputs dropped.
     pub(super) fn floor(self, newest: Option<Timestamp>) -> Option<Timestamp> {
         match self {

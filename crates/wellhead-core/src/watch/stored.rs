@@ -71,7 +71,7 @@ impl<O> Polled<O> {
     /// The change that remembers the output at `index` alone.
     pub fn change_for(&self, from: &Polling, index: usize) -> Option<Change> {
         Some(Change {
-            added: vec![*self.keys.get(index)?],
+            added: vec![self.key(index)?],
             ..from.unchanged()
         })
     }

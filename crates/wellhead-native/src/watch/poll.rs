@@ -3,13 +3,16 @@
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyInt, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyInt, PyString, PyTuple, PyType};
 use wellhead_core::watch::{Promise, Round};
 use wellhead_core::{Result, Timestamp, Timestamped};
 use wellhead_python::boundary::in_python;
 
 use super::Output;
 use crate::event_times::EventTimes;
+
+/// How many keys are looked up together.
+const BLOCK: usize = 64;
 
 /// Encodes keys exactly as their coder does, without calling it for the commonest types.
 #[derive(FromPyObject)]
@@ -103,33 +106,48 @@ impl PythonPoll {
             }
             let mut times = EventTimes::new(adapter.getattr(intern!(py, "event_time"))?)?;
 
-            let mut key = Vec::new();
-            let mut last_type = None::<(Bound<'_, pyo3::types::PyType>, bool)>;
-            for output in outputs.iter() {
-                // Outputs are mostly of one type, and `isinstance` is slow to say no.
-                let kind = output.get_type();
-                let is_stamped = match &last_type {
-                    Some((last, answer)) if last.is(&kind) => *answer,
-                    _ => last_type.insert((kind, output.is_instance(stamped)?)).1,
-                };
-                let value = match is_stamped {
-                    true => output.getattr(intern!(py, "value"))?,
-                    false => output.clone(),
-                };
-                match &self.key_fn {
-                    Some(key_fn) => self
-                        .keys
-                        .encode(&key_fn.bind(py).call1((&value,))?, &mut key),
-                    None => self.keys.encode(&value, &mut key),
-                }?;
-                round.try_offer(&key, || {
-                    let timestamp = match is_stamped {
-                        true => times.read(output.getattr(intern!(py, "timestamp"))?)?,
-                        false => Timestamp::from_micros(default_time),
+            let (mut key, mut hashes, mut listed) = (Vec::new(), Vec::new(), Vec::new());
+            let mut last_type = None::<(Bound<'_, PyType>, bool)>;
+            let mut outputs = outputs.iter();
+            while outputs.len() > 0 {
+                for output in outputs.by_ref().take(BLOCK) {
+                    // Outputs are mostly of one type, and `isinstance` is slow to say no.
+                    let is_stamped = match &last_type {
+                        Some((last, answer)) if last.as_type_ptr() == output.get_type_ptr() => {
+                            *answer
+                        }
+                        _ => {
+                            last_type
+                                .insert((output.get_type(), output.is_instance(stamped)?))
+                                .1
+                        }
                     };
-                    let value = value.unbind();
-                    PyResult::Ok(Some(Timestamped { value, timestamp }))
-                })?;
+                    let (value, stamp) = match is_stamped {
+                        true => (output.getattr(intern!(py, "value"))?, Some(output)),
+                        false => (output, None),
+                    };
+                    match &self.key_fn {
+                        Some(key_fn) => self
+                            .keys
+                            .encode(&key_fn.bind(py).call1((&value,))?, &mut key),
+                        None => self.keys.encode(&value, &mut key),
+                    }?;
+                    hashes.push(round.hash_of(&key));
+                    listed.push((value, stamp));
+                }
+                round.prefetch(&hashes);
+                for (hash, (value, stamp)) in hashes.drain(..).zip(listed.drain(..)) {
+                    round.try_offer_hashed(hash, || {
+                        let timestamp = match stamp {
+                            Some(stamp) => times.read(stamp.getattr(intern!(py, "timestamp"))?)?,
+                            None => Timestamp::from_micros(default_time),
+                        };
+                        PyResult::Ok(Some(Timestamped {
+                            value: value.unbind(),
+                            timestamp,
+                        }))
+                    })?;
+                }
             }
             let watermark = watermark.map(Timestamp::from_micros);
             Ok(watermark.map_or(Promise::Inferred, Promise::Watermark))

@@ -24,6 +24,8 @@ pub struct Glob {
     regex: Regex,
     /// The length of the folder part before the first wildcard, if there is a wildcard.
     root: Option<usize>,
+    /// The place of the `*`, if that is the only wildcard. Such a pattern needs no regex.
+    only_star: Option<usize>,
     /// The most slashes that a match can have, unless `**` makes that any number.
     slashes: Option<usize>,
 }
@@ -55,7 +57,12 @@ impl Glob {
                 let slash = full[..wildcard].iter().rposition(|&b| b == b'/');
                 slash.map_or(0, |slash| slash + 1)
             });
+        let mut wildcards = memchr::memchr3_iter(b'*', b'?', b'[', &full);
+        let only_star = wildcards.next().filter(|&at| {
+            full[at] == b'*' && wildcards.next().is_none() && str::from_utf8(&full).is_ok()
+        });
         Ok(Self {
+            only_star,
             pattern: full,
             regex,
             root,
@@ -74,7 +81,14 @@ impl Glob {
 
     /// Whether the whole of `path` matches.
     pub fn matches(&self, path: &[u8]) -> bool {
-        self.regex.is_match(&text(path))
+        let Some(star) = self.only_star else {
+            return self.regex.is_match(&text(path));
+        };
+        let (before, after) = (&self.pattern[..star], &self.pattern[star + 1..]);
+        let between = path
+            .strip_prefix(before)
+            .and_then(|rest| rest.strip_suffix(after));
+        between.is_some_and(|name| memchr::memchr2(b'/', b'\\', name).is_none())
     }
 
     pub(crate) fn pattern(&self) -> &[u8] {
