@@ -53,6 +53,21 @@ def test_the_options_of_the_read(run, journal):
 
 
 @everywhere
+def test_batches_go_through_a_shuffle(run, journal, folder):
+    (folder / "app.log").write_text("a\nb\nc\n")
+
+    def build(p):
+        numbers = p | ReadFromUnboundedSource(Numbers(), max_num_records=50, batches=True)
+        numbers | "Numbers" >> beam.Reshuffle() | beam.FlatMap() | journal.sink("numbers")
+        lines = p | TailFiles(folder, follow=False, batches=True) | "Lines" >> beam.Reshuffle()
+        lines | beam.FlatMap(lambda batch: [line.text for line in batch]) | journal.sink("lines")
+
+    run(build)
+    assert sorted(journal.values("numbers")) == list(range(50))
+    assert sorted(journal.values("lines")) == list("abc")
+
+
+@everywhere
 def test_a_watch_feeds_sources_to_the_read(run, journal):
     def build(p):
         (

@@ -30,7 +30,10 @@ fn split(splitter: &Splitter<'_>, file: &[u8], step: usize) -> Vec<(usize, Vec<u
             assert!(piece.length > 0);
             if let Some((length, is_cut)) = piece.record {
                 assert!(length <= splitter.limit);
-                let text = splitter.text.decode(&file[offset..offset + length], is_cut).0;
+                let text = splitter
+                    .text
+                    .decode(&file[offset..offset + length], is_cut)
+                    .0;
                 assert!(splitter.text == Text::Raw || str::from_utf8(&text).is_ok());
                 found.push((offset, text.into_owned(), is_cut));
             }
@@ -46,11 +49,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let &[kind, limit, step, ref file @ ..] = bytes else {
         return;
     };
-    let encodings = [None, Some("utf-8"), Some("utf-16le"), Some("utf-16be"), Some("latin-1"), Some("shift-jis")];
+    let encodings = [
+        None,
+        Some("utf-8"),
+        Some("utf-16le"),
+        Some("utf-16be"),
+        Some("latin-1"),
+        Some("shift-jis"),
+    ];
     let splitter = Splitter {
         text: Text::named(encodings[usize::from(kind >> 1) % encodings.len()]).unwrap(),
         limit: usize::from(limit).max(1),
         start: (kind & 1 == 1).then_some(&START),
     };
-    assert_eq!(split(&splitter, file, usize::from(step).max(1)), split(&splitter, file, usize::MAX));
+    assert_eq!(
+        split(&splitter, file, usize::from(step).max(1)),
+        split(&splitter, file, usize::MAX)
+    );
 });

@@ -15,12 +15,21 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let again = ReadRestriction::decode(&restriction.encode().unwrap()).unwrap();
     assert_eq!(again, restriction);
-    let (limits, now) = (ReadOptions::default().limits, Timestamp::from_micros(1 << 50));
+    let (limits, now) = (
+        ReadOptions::default().limits,
+        Timestamp::from_micros(1 << 50),
+    );
     let _ = (restriction.drained(), restriction.rescheduled(&limits, now));
     if let ReadRestriction::Reading(reading) = restriction {
         let watermark = reading.resume.watermark;
         assert!((Timestamp::MIN..=Timestamp::MAX).contains(&watermark));
-        let progress = Progress { status: ReadStatus::Idle, records: 7, watermark, backlog: None, mark: None };
+        let progress = Progress {
+            status: ReadStatus::Idle,
+            records: 7,
+            watermark,
+            backlog: None,
+            mark: None,
+        };
         reading.after_turn(progress, &reading.narrow(limits, now), now, Ticket(1));
         let error = Error::new(ErrorKind::Transient, "");
         reading.retry(&error, 7, Duration::MAX, now, Ticket(1));

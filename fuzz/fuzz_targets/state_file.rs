@@ -18,7 +18,9 @@ fn contents(file: &[u8]) -> wellhead::Result<Contents> {
     std::fs::write(&path, file).unwrap();
     let jobs = wellhead::state::list(&path)?.into_iter().map(|job| {
         let parts = job.parts.into_iter();
-        parts.map(|part| (part.watermark, part.mark, part.seen_keys, part.held_outputs)).collect()
+        parts
+            .map(|part| (part.watermark, part.mark, part.seen_keys, part.held_outputs))
+            .collect()
     });
     Ok(jobs.collect())
 }
@@ -29,7 +31,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let mut file = FIXTURE.to_vec();
     for &[page, place, byte] in bytes.as_chunks().0.iter().take(4) {
         let start = usize::from(page >> 1) % (file.len() / 4096) * 4096;
-        let within = if page & 1 == 0 { usize::from(place) } else { 4095 - usize::from(place) };
+        let within = if page & 1 == 0 {
+            usize::from(place)
+        } else {
+            4095 - usize::from(place)
+        };
         file[start + within] = byte;
     }
     if let Ok(found) = contents(&file) {

@@ -19,13 +19,20 @@ fn round_trip<M: CheckpointMark>(bytes: &[u8]) {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    round_trip::<TailMark>(bytes);
+    round_trip::<TailMark>(&framed(b'S', bytes));
     round_trip::<Positions>(bytes);
     if let Ok(position) = unseal::<Position>(&framed(b'S', bytes)) {
-        assert_eq!(unseal::<Position>(&seal(&position).unwrap()).unwrap(), position);
+        assert_eq!(
+            unseal::<Position>(&seal(&position).unwrap()).unwrap(),
+            position
+        );
     }
     if let Ok(mut seen) = SeenIds::decode(&framed(b'I', bytes)) {
-        seen.admit(&[b"a".to_vec(), b"b".to_vec()], Timestamp::from_micros(0), Duration::from_secs(1));
+        seen.admit(
+            &[b"a".to_vec(), b"b".to_vec()],
+            Timestamp::from_micros(0),
+            Duration::from_secs(1),
+        );
         SeenIds::decode(&seen.encode().unwrap()).unwrap();
     }
 });

@@ -28,13 +28,14 @@ def in_windows_of(element: WindowedValue, earliest_micros: int, chunk: Chunk) ->
     )
 
 
-class ChunkCoder(coders.Coder):
+class _BatchCoder(coders.Coder):
+    """Writes what `ListCoder` does. Beam would size a list by encoding all of it."""
+
     def __init__(self, value_coder: coders.Coder) -> None:
         self._value_coder = value_coder
-        micros = coders.NullableCoder(coders.ListCoder(coders.VarIntCoder()))
-        self._coder = coders.TupleCoder([coders.ListCoder(value_coder), micros])
+        self._coder: coders.Coder = coders.ListCoder(value_coder)
 
-    def encode(self, value: Chunk) -> bytes:
+    def encode(self, value: Any) -> bytes:
         return bytes(self._coder.encode(value))
 
     def decode(self, encoded: bytes) -> Any:
@@ -42,31 +43,20 @@ class ChunkCoder(coders.Coder):
 
     def to_type_hint(self) -> Any:
         return beam.typehints.Any
+
+    def estimate_size(self, value: Any) -> int:
+        return len(value) * int(self._value_coder.estimate_size(value[0]))
+
+
+class ChunkCoder(_BatchCoder):
+    def __init__(self, value_coder: coders.Coder) -> None:
+        super().__init__(value_coder)
+        micros = coders.NullableCoder(coders.ListCoder(coders.VarIntCoder()))
+        self._coder = coders.TupleCoder([self._coder, micros])
 
     def estimate_size(self, value: Chunk) -> int:
-        # Beam sizes nearly every output of a splittable DoFn, by default by encoding it.
-        values, _ = value
-        return len(values) * int(self._value_coder.estimate_size(values[0]))
-
-
-class _BatchCoder(coders.Coder):
-    """Writes what `ListCoder` does, and sizes a list by its first value."""
-
-    def __init__(self, value_coder: coders.Coder) -> None:
-        self._value_coder = value_coder
-        self._coder = coders.ListCoder(value_coder)
-
-    def encode(self, value: list[Any]) -> bytes:
-        return bytes(self._coder.encode(value))
-
-    def decode(self, encoded: bytes) -> Any:
-        return self._coder.decode(encoded)
-
-    def to_type_hint(self) -> Any:
-        return beam.typehints.Any
-
-    def estimate_size(self, value: list[Any]) -> int:
-        return len(value) * int(self._value_coder.estimate_size(value[0]))
+        # Beam sizes nearly every output of a splittable DoFn.
+        return super().estimate_size(value[0])
 
 
 class _ExpandChunk(beam.DoFn):

@@ -1,4 +1,4 @@
-"""A source that always has a next number, for benchmarks."""
+"""A source that always has a next number."""
 
 import apache_beam as beam
 from apache_beam.io import unbounded_source as beams

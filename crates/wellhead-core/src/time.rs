@@ -17,7 +17,17 @@ use serde::{Deserialize, Serialize};
 /// ```
 // Stored at a fixed width, so that a restriction keeps its size as time passes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Stored")]
 pub struct Timestamp(#[serde(with = "postcard::fixint::le")] i64);
+
+#[derive(Deserialize)]
+struct Stored(#[serde(with = "postcard::fixint::le")] i64);
+
+impl From<Stored> for Timestamp {
+    fn from(stored: Stored) -> Self {
+        Self::from_micros(stored.0)
+    }
+}
 
 impl Timestamp {
     /// The watermark that promises nothing.

@@ -65,7 +65,7 @@ impl Change {
     }
 }
 
-/// Versioned bytes with a checksum, for a value in a state file.
+/// Versioned bytes with a checksum, for a value in a state file or a built-in source's mark.
 pub fn seal(value: &impl Serialize) -> Result<Vec<u8>> {
     let mut writer = Writer::new(Kind::State);
     writer.put(value)?;

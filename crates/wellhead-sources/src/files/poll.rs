@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
+use wellhead_core::state::{seal, unseal};
 use wellhead_core::watch::{PollFn, Promise, Round};
 use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
@@ -66,28 +67,6 @@ struct Memory {
     /// Under the timestamp cursor: how many files were not kept back, and when the last of them
     /// changed. A retired key proves nothing, so these are what shows that an old file has arrived.
     census: Option<(usize, Timestamp)>,
-}
-
-/// The first byte of a stored [`Memory`].
-const VERSION: u8 = 1;
-
-impl Memory {
-    fn decode(cursor: Option<&[u8]>) -> Result<Self> {
-        match cursor {
-            None => Some(Self::default()),
-            Some([VERSION, body @ ..]) => postcard::from_bytes(body).ok(),
-            Some(_) => None,
-        }
-        .ok_or_else(|| {
-            let message =
-                "the stored cursor of a file pattern is damaged, or from a newer Wellhead";
-            Error::new(ErrorKind::State, message)
-        })
-    }
-
-    fn encode(&self) -> Result<Vec<u8>> {
-        postcard::to_stdvec(&(VERSION, self)).map_err(|error| Error::new(ErrorKind::State, error))
-    }
 }
 
 fn key_with_time(path: &[u8], modified: Timestamp) -> Vec<u8> {
@@ -218,7 +197,7 @@ impl<L: Lister> PollFn for MatchFiles<L> {
 
     fn poll(&self, pattern: &Vec<u8>, round: &mut Round<'_, L::File>) -> Result<Promise> {
         let (now, selected) = (round.time(), self.selection.over(pattern)?);
-        let before = Memory::decode(round.cursor())?;
+        let before = round.cursor().map_or(Ok(Memory::default()), unseal)?;
         let mut settling = Settling {
             settle: &self.settle,
             lister: &self.lister,
@@ -276,7 +255,7 @@ impl<L: Lister> PollFn for MatchFiles<L> {
             census,
         };
         if after != before {
-            round.set_cursor(after.encode()?);
+            round.set_cursor(seal(&after)?);
         }
         Ok(Promise::Watermark(watermark))
     }

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use wellhead_core::read::CheckpointMark;
-use wellhead_core::{Error, ErrorKind, Result, Timestamp};
+use wellhead_core::state::{seal, unseal};
+use wellhead_core::{Result, Timestamp};
 
 use super::content::Anchor;
 use super::event_time::FileTimes;
@@ -17,9 +18,6 @@ use super::records::{End, Excess};
 /// A rotated or deleted file has to be still for this long before it counts as finished. Its writer
 /// may not have opened the new one yet.
 pub(super) const ROTATION_WAIT: Duration = Duration::from_secs(5);
-
-/// The first byte of a stored mark.
-const VERSION: u8 = 1;
 
 /// The part of a [`Track`] that is stored.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -155,18 +153,10 @@ pub struct TailMark {
 
 impl CheckpointMark for TailMark {
     fn encode(&self) -> Result<Vec<u8>> {
-        postcard::to_stdvec(&(VERSION, self)).map_err(|error| Error::new(ErrorKind::State, error))
+        seal(self)
     }
 
     fn decode(bytes: &[u8]) -> Result<Self> {
-        let mark = bytes
-            .strip_prefix(&[VERSION])
-            .and_then(|body| postcard::from_bytes(body).ok());
-        mark.ok_or_else(|| {
-            Error::new(
-                ErrorKind::State,
-                "the stored mark of TailFiles is damaged, or from a newer Wellhead",
-            )
-        })
+        unseal(bytes)
     }
 }
