@@ -1,10 +1,9 @@
 //! Endless sources with Apache Beam's semantics.
 //!
 //! Implement [`read::UnboundedSource`] for a stream with checkpoints, or [`watch::PollFn`] for
-//! something that is listed again and again. [`files`], [`tail`] and the feature `kafka`
-//! have ready-made ones. A
-//! [`driver::Driver`] runs either, and with a [`state::State`] carries on after a restart.
-//! [`testing`] checks yours.
+//! something that is listed again and again. [`files`], [`tail`] and the feature `kafka` have
+//! ready-made ones. A [`driver::Driver`] runs either, and with a [`state::State`] carries on after a
+//! restart. [`testing`] checks yours.
 //!
 //! What these pages show is kept in every later release.
 
