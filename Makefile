@@ -14,7 +14,7 @@ FULL := $(VENV)/built
 LEAN := $(VENV)/built-without-kafka
 DEVELOP := env -u CONDA_PREFIX PIP_QUIET=1 VIRTUAL_ENV="$(CURDIR)/$(VENV)" $(BIN)/maturin develop --release --locked
 
-.PHONY: run kafka test soak bench bench-memory fuzz lint build wheel clean
+.PHONY: run kafka test soak bench bench-memory fuzz check-release lint build wheel clean
 
 # DIR is read from the environment, where make leaves it as it was typed.
 override DIR := $(value DIR)
@@ -40,7 +40,8 @@ kafka:
 test: lint build
 	$(ENGINES) --if-possible prism flink kafka minio
 	cargo test --locked --workspace --exclude wellhead-python --exclude wellhead-native
-	$(BIN)/pytest
+	$(BIN)/python -m mypy.stubtest wellhead._native --allowlist tests/stubtest-allowlist.txt
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # It kills each job of the test 200 times.
 soak: build
@@ -62,6 +63,9 @@ fuzz:
 	for target in $$(cargo +nightly fuzz list); do \
 		cargo +nightly fuzz run $$target -- -max_total_time=$(SECONDS) -max_len=1024 || exit; \
 	done
+
+check-release: $(VENV)/ready
+	$(BIN)/python scripts/check_release.py $(ARGS)
 
 lint: $(VENV)/ready
 	cargo fmt --check

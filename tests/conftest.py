@@ -64,7 +64,9 @@ def minio(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    with Broker.started(installed("kafka"), tmp_path_factory.mktemp("kafka")) as started:
+    # The stored marks in `fixtures/` name this cluster.
+    cluster = "d2VsbGhlYWQtdGVzdGluZw"
+    with Broker.started(installed("kafka"), tmp_path_factory.mktemp("kafka"), cluster) as started:
         yield started
 
 

@@ -8,6 +8,8 @@ import threading
 from pathlib import Path
 
 from support import command
+from support.clusters import installed
+from support.kafka import Broker
 from support.servers import free_port, wait_for
 
 
@@ -41,6 +43,19 @@ def test_a_group_and_a_state_file_each_resume(kafka, tmp_path):
         assert once(kafka, topic, *memory, "--records", "2").stdout == b"0\n1\n"
         assert once(kafka, topic, *memory).stdout == b"2\n"
         assert once(kafka, topic, *memory).stdout == b""
+
+
+def test_the_state_of_another_cluster_is_refused(kafka, tmp_path):
+    topic, state = kafka.topic(), ["--state", tmp_path / "db"]
+    topic.write(["ours"])
+    once(kafka, topic, *state)
+    with Broker.started(installed("kafka"), tmp_path) as other:
+        other.topic(name=topic.name).write(["first", "second"])
+        refused = once(other, topic, *state, code=1)
+    assert refused.stdout == b""
+    assert b"leads to the cluster" in refused.stderr
+    topic.write(["more"])
+    assert once(kafka, topic, *state).stdout == b"more\n"
 
 
 def test_start_takes_an_end_or_a_time(kafka):

@@ -31,14 +31,14 @@ class Broker:
 
     @classmethod
     @contextlib.contextmanager
-    def started(cls, jars, folder):
+    def started(cls, jars, folder, cluster=None):
         with contextlib.ExitStack() as running:
-            broker = cls(jars, folder, running)
+            broker = cls(jars, folder, running, cluster or kafka_broker.new_cluster_id())
             broker.start()
             broker._prepare()
             yield broker
 
-    def __init__(self, jars, folder, running):
+    def __init__(self, jars, folder, running, cluster):
         self._jars, self._folder, self._running = jars, folder, running
         self.ports = {
             name: free_port() for name in ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
@@ -70,7 +70,7 @@ class Broker:
                 "scram-sha-512": scram,
             }.items():
                 self._settings[f"listener.name.{listener}.{name}.sasl.jaas.config"] = login
-        self._cluster = kafka_broker.new_cluster_id()
+        self._cluster = cluster
         self._command = kafka_broker.prepare(jars, folder, self._settings, self._cluster)
         self._quiet = {**self.config, "log_level": 0}
 

@@ -6,9 +6,9 @@ mod seeded;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use wellhead_core::read::{Bounds, ReadRestriction};
+use wellhead_core::read::{Bounds, ReadRestriction, SeenIds};
 use wellhead_core::watch::*;
-use wellhead_core::{ErrorKind, Result, Ticket, Timestamp, Timestamped};
+use wellhead_core::{Error, ErrorKind, Result, Ticket, Timestamp, Timestamped};
 
 const TIME: i64 = 1_700_000_000_123_457;
 
@@ -32,7 +32,9 @@ fn watches() -> [WatchRestriction<Vec<u8>>; 2] {
     let timestamp = Timestamp::from_micros(TIME);
     let minute = Duration::from_secs(60);
     let spec = WatchSpec {
-        termination: Termination::AfterIterations(5) | Termination::after_total_of(minute),
+        termination: Termination::AfterIterations(5)
+            | Termination::after_total_of(minute)
+            | Termination::after_time_since_new_output(minute),
         dedup: Dedup::TimestampCursor { lateness: minute },
         max_outputs: 1,
         ..WatchSpec::every(minute)
@@ -109,6 +111,64 @@ fn a_newer_format_and_another_transforms_state_are_named() {
     bytes[3] = 200;
     let error = ReadRestriction::decode(&with_checksum(bytes)).unwrap_err();
     assert!(error.to_string().contains("version 200"), "{error}");
+}
+
+#[test]
+fn a_stored_time_beyond_beams_range_is_its_end() {
+    let mut bytes = read().encode().unwrap();
+    let at = bytes
+        .windows(8)
+        .position(|eight| eight == TIME.to_le_bytes());
+    bytes[at.unwrap()..][..8].copy_from_slice(&i64::MAX.to_le_bytes());
+    let restriction = ReadRestriction::decode(&with_checksum(bytes)).unwrap();
+    assert_eq!(restriction.resume().unwrap().watermark, Timestamp::MAX);
+}
+
+#[test]
+fn a_key_that_is_kept_for_ever_takes_at_most_17_bytes() {
+    let (spec, now) = (
+        WatchSpec::every(Duration::ZERO),
+        Timestamp::from_micros(TIME),
+    );
+    let from = spec.initial(&(), now, now.into(), Ticket(1)).unwrap();
+    let list = |round: &mut Round<'_, Vec<u8>>| {
+        for key in 0..1000 {
+            round.offer(format!("{key:0200}").as_bytes(), now, Vec::new);
+        }
+        Ok(Promise::Inferred)
+    };
+    let polled = spec.round(&from, &RawBytes, || Ok(now.into()), Ticket(2), list);
+    let next = polled.unwrap().residual.unwrap();
+    assert_eq!(next.seen_keys(), 1000);
+    assert!(
+        WatchRestriction::Polling(next)
+            .encode(&RawBytes)
+            .unwrap()
+            .len()
+            <= 17_000
+    );
+}
+
+/// A later format adds files. These are never written again.
+#[test]
+fn what_format_1_stored_opens_whole() {
+    let stored = |name: &str| std::fs::read(format!("tests/format-1/{name}")).unwrap();
+    let read_of = |name| ReadRestriction::decode(&stored(name)).unwrap();
+    let now = Timestamp::from_micros(TIME);
+    let ReadRestriction::Reading(reading) = read() else {
+        unreachable!()
+    };
+    let error = Error::new(ErrorKind::Transient, "");
+    let retrying = reading.retry(&error, 2, Duration::MAX, now, Ticket(3));
+    let closing = ReadRestriction::closing(Timestamp::MAX, now, Ticket(4));
+    assert_eq!(read_of("reading"), read());
+    assert_eq!(Some(read_of("retrying")), retrying);
+    assert_eq!(read_of("closing"), closing);
+    assert_eq!(read_of("finished"), ReadRestriction::Finished);
+    let watch_of = |name| decode_watch(&stored(name)).unwrap();
+    assert_eq!(["polling", "replay"].map(watch_of), watches());
+    let mut ids = SeenIds::decode(&stored("ids")).unwrap();
+    assert_eq!(ids.admit(&["a", "b"], now, Duration::ZERO), [false, true]);
 }
 
 proptest! {
