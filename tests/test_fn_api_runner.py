@@ -7,6 +7,7 @@ import time
 
 import apache_beam as beam
 import pytest
+from apache_beam.options.pipeline_options import TypeOptions
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 
@@ -78,6 +79,15 @@ SOURCES = {
 @pytest.mark.parametrize("check", ["runtime_type_check", "performance_runtime_type_check"])
 def test_beams_type_checks_let_the_records_through(source, check):
     assert len(elements(SOURCES[source], **{check: True})) == 1
+
+
+@pytest.mark.parametrize("source", ["read", "watch"])
+def test_so_do_type_checks_that_are_turned_on_late(source, journal):
+    p = pipeline()
+    SOURCES[source](p) | beam.Map(lambda _: journal.write("record"))
+    p.options.view_as(TypeOptions).runtime_type_check = True
+    p.run()
+    assert len(journal.values("record")) == 1
 
 
 def test_the_options_that_are_submitted_are_the_ones_that_count():

@@ -4,13 +4,13 @@ Beam spends microseconds on each output of a splittable DoFn. So those emit chun
 that is fused behind them emits the records.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, TypeAlias
 
 import apache_beam as beam
 from apache_beam import coders
-from apache_beam.options.pipeline_options import TypeOptions
 from apache_beam.pvalue import PCollection
 from apache_beam.utils import windowed_value
 from apache_beam.utils.windowed_value import WindowedValue
@@ -59,20 +59,26 @@ class ChunkCoder(_BatchCoder):
         return super().estimate_size(value[0])
 
 
-class _ExpandChunk(beam.DoFn):
-    def __init__(self, checks_types: bool) -> None:
-        self._checks_types = checks_types
+@dataclass
+class _Records:
+    """No iterator itself: `--runtime_type_check` would use one up, and emit nothing."""
 
+    chunk: Chunk
+    element: WindowedValue
+
+    def __iter__(self) -> Iterator[WindowedValue]:
+        (values, micros), element = self.chunk, self.element
+        times = micros or repeat(element.timestamp_micros)
+        return map(
+            windowed_value.create, values, times, repeat(element.windows), repeat(element.pane_info)
+        )
+
+
+class _ExpandChunk(beam.DoFn):
     def process(  # type: ignore[override]
         self, chunk: Any, element: Any = beam.DoFn.WindowedValueParam
     ) -> Iterable[Any]:
-        values, micros = chunk
-        times = micros or repeat(element.timestamp_micros)
-        records = map(
-            windowed_value.create, values, times, repeat(element.windows), repeat(element.pane_info)
-        )
-        # `--runtime_type_check` would use an iterator up, and emit nothing.
-        return list(records) if self._checks_types else records
+        return _Records(chunk, element)
 
 
 def _values(chunk: Any) -> Any:
@@ -87,6 +93,5 @@ def expand_chunks(
     if as_lists:
         lists = chunks | "Expand" >> beam.Map(_values)
         return with_coder(lists, _BatchCoder(coder), beam.typehints.List[hint])
-    checks_types = chunks.pipeline.options.view_as(TypeOptions).runtime_type_check
-    expand = beam.ParDo(_ExpandChunk(checks_types))
+    expand = beam.ParDo(_ExpandChunk())  # type: ignore[no-untyped-call]
     return with_coder(chunks | "Expand" >> expand, coder, hint)
