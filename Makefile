@@ -60,7 +60,7 @@ bench-memory: build
 # It needs nightly Rust and `cargo install cargo-fuzz`.
 SECONDS ?= 120
 fuzz:
-	for target in $$(cargo +nightly fuzz list); do \
+	targets=$$(cargo +nightly fuzz list) && for target in $$targets; do \
 		cargo +nightly fuzz run $$target -- -max_total_time=$(SECONDS) -max_len=1024 || exit; \
 	done
 

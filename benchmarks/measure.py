@@ -28,6 +28,8 @@ class Sample:
     wall: float
     peak_bytes: int
     outputs: object
+    # Their number, unless they went to /dev/null.
+    count: int | None
 
 
 # Makes one run. Only with `True` do its `outputs` have to show more than their number.
@@ -66,7 +68,7 @@ class Meter:
 
     def sample(self, units: int) -> Sample:
         cpu, wall = time.process_time() - self.began[0], time.perf_counter() - self.began[1]
-        return Sample(cpu / units, wall / units, peak_bytes(), (self.count, self.digest))
+        return Sample(cpu / units, wall / units, peak_bytes(), self.digest, self.count)
 
 
 METER = Meter()
@@ -148,19 +150,22 @@ class Command:
         # A child of this large process would inherit its peak memory, so `time` goes in between.
         script = shlex.join(["/usr/bin/time", "-f", "%M", "-o", "peak", *map(str, self.line)])
         script += "" if checks else " | wc -l" if self.into_wc else " >/dev/null"
+        digest, lines = hashlib.sha256(), 0
         with tempfile.TemporaryDirectory() as folder:
             began = time.perf_counter()
             with subprocess.Popen(
                 ["bash", "-o", "pipefail", "-c", script], cwd=folder, stdout=subprocess.PIPE
             ) as shell:
-                outputs = hashlib.file_digest(shell.stdout, "sha256").hexdigest()
+                while block := shell.stdout.read(1 << 20):
+                    digest.update(block)
+                    lines += block.count(b"\n") if checks else int(block)
                 _, status, usage = os.wait4(shell.pid, 0)
             if status != 0:
                 raise RuntimeError(f"{script} failed")
             wall, peak = time.perf_counter() - began, 1024 * int(Path(folder, "peak").read_text())
-        return Sample(
-            (usage.ru_utime + usage.ru_stime) / self.units, wall / self.units, peak, outputs
-        )
+        cpu = usage.ru_utime + usage.ru_stime
+        count = lines if checks or self.into_wc else None
+        return Sample(cpu / self.units, wall / self.units, peak, digest.hexdigest(), count)
 
 
 def on_fn_api(build: Callable[..., object], *arguments: object) -> None:

@@ -29,13 +29,16 @@ GROUPS = {
 def median(side: Side, runs: int, checked_apart: bool) -> Sample:
     """Its `outputs` are those of a run that looked at each."""
     samples = [side(not checked_apart) for _ in range(runs)]
-    if len({sample.outputs for sample in samples}) > 1:
-        sys.exit(f"The runs of {side} differ in their outputs")
+    checked = side(True) if checked_apart else samples[0]
+    for sample in samples:
+        if sample.outputs != samples[0].outputs or sample.count not in (None, checked.count):
+            sys.exit(f"The runs of {side} differ in their outputs")
     return Sample(
         statistics.median(sample.cpu for sample in samples),
         statistics.median(sample.wall for sample in samples),
         max(sample.peak_bytes for sample in samples),
-        (side(True) if checked_apart else samples[0]).outputs,
+        checked.outputs,
+        checked.count,
     )
 
 
@@ -54,8 +57,8 @@ def compared(workload: Workload, runs: int) -> str:
     ours, peer = (
         median(side, runs, workload.checked_apart) for side in (workload.ours, workload.peer)
     )
-    if ours.outputs != peer.outputs:
-        sys.exit(f"{workload.name}: the outputs differ: {ours.outputs} and {peer.outputs}")
+    if (ours.count, ours.outputs) != (peer.count, peer.outputs) or not ours.count:
+        sys.exit(f"{workload.name}: the outputs differ: {ours} and {peer}")
     ratio = peer.cpu / ours.cpu
     verdict = (
         "" if workload.must is None else f"{workload.must}{' MISSED' * (ratio < workload.must)}"

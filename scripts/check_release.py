@@ -80,8 +80,8 @@ def crate(folder: Path) -> None:
     shutil.copy(ROOT / "crates" / "wellhead" / "examples" / "resume.rs", folder / "src" / "main.rs")
     first, second = (run("cargo", "run", "--", "state.db", cwd=folder) for _ in range(2))
     expect("red 0", first)
-    if set(first.splitlines()) & set(second.splitlines()):
-        sys.exit(f"The second run repeated the first:\n{second}")
+    if not second or set(first.splitlines()) & set(second.splitlines()):
+        sys.exit(f"The second run did not carry on from the first:\n{second}")
     if "rdkafka" in run("cargo", "tree", cwd=folder):
         sys.exit("Kafka is built without its feature")
 

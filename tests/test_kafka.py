@@ -170,6 +170,14 @@ def test_a_partition_that_was_empty_is_not_skipped_by_the_next_run(kafka):
     assert numbers(kafka, topic, config, start=None) == [1]
 
 
+def test_a_start_with_no_record_leaves_the_groups_own_offset(kafka):
+    topic, config = kafka.topic(2), {"group.id": "behind", "enable.auto.commit": True}
+    topic.write(range(5))
+    topic.commit("behind", 2)
+    assert numbers(kafka, topic, config, start="latest") == []
+    assert topic.committed("behind") == [2, 0]
+
+
 def test_a_topic_that_was_made_anew_is_an_error_unless_a_reset_is_chosen(kafka, state):
     topic = kafka.topic()
     topic.write(range(2))

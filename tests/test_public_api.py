@@ -15,6 +15,8 @@ def parameters(name, function):
         if parameter.name != "self":
             where = "keyword" if parameter.kind is parameter.KEYWORD_ONLY else place
             need = "required" if parameter.default is parameter.empty else "optional"
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                need = "many"
             yield f"{name}: {parameter.name} {where} {need}"
 
 
@@ -26,7 +28,12 @@ def members(name, value):
         yield from parameters(name, value) if issubclass(value, tuple) else [name]
         ours = [base for base in value.__mro__ if base.__module__.startswith("wellhead")]
         for member in {member for base in ours for member in vars(base)}:
-            if not member.startswith("_") or member in ("__init__", "__call__"):
+            if not member.startswith("_") or member in (
+                "__init__",
+                "__call__",
+                "__or__",
+                "__and__",
+            ):
                 yield from members(f"{name}.{member}", getattr(value, member))
     else:
         yield from parameters(name, value) if inspect.isroutine(value) else [name]

@@ -57,6 +57,11 @@ def once(*arguments, pattern="in/app.log"):
     return run("tail", pattern, "--state=db", "--once", *arguments).stdout.decode()
 
 
+def test_the_command_warns_of_a_plain_path_that_is_not_there():
+    assert b"does not exist yet" in run("tail", "typo.log", "--once").stderr
+    assert run("tail", "*.log", "--once").stderr == b""
+
+
 def test_lines_have_their_path_and_offset_and_identical_ones_all_come():
     name = os.fsdecode(b"caf\xe9 [1]\n.log")
     append(name, "same\r\nsame\n\nx\ry\nunfinished")

@@ -1,32 +1,23 @@
-//! A state file with bytes changed is refused, or still gives every position and key.
+//! A state file with bytes changed is refused, or is listed just as before.
 
 #![no_main]
 
 use std::sync::LazyLock;
 
 use tempfile::TempDir;
-use wellhead::Timestamp;
+use wellhead::state::JobSummary;
 
 const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/state-v1.db");
 
-/// The watermark, mark, keys and held outputs of each part of each name.
-type Contents = Vec<Vec<(Timestamp, Option<Vec<u8>>, usize, usize)>>;
-
-fn contents(file: &[u8]) -> wellhead::Result<Contents> {
+fn contents(file: &[u8]) -> wellhead::Result<Vec<JobSummary>> {
     static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
     let path = FOLDER.path().join("state.db");
     std::fs::write(&path, file).unwrap();
-    let jobs = wellhead::state::list(&path)?.into_iter().map(|job| {
-        let parts = job.parts.into_iter();
-        parts
-            .map(|part| (part.watermark, part.mark, part.seen_keys, part.held_outputs))
-            .collect()
-    });
-    Ok(jobs.collect())
+    wellhead::state::list(&path)
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    static WHOLE: LazyLock<Contents> = LazyLock::new(|| contents(FIXTURE).unwrap());
+    static WHOLE: LazyLock<Vec<JobSummary>> = LazyLock::new(|| contents(FIXTURE).unwrap());
     // Most of a page is unused. Its cells lie at its end, and their places at its start.
     let mut file = FIXTURE.to_vec();
     for &[page, place, byte] in bytes.as_chunks().0.iter().take(4) {

@@ -105,7 +105,7 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         splits: how many readers share the partitions. By default one for each, up to 20, but one
             in all with `state` or `max_num_records`.
 
-    `poll_interval`, `batches`, `retry` and `state` are as for `ReadFromUnboundedSource`.
+    The rest are as for `ReadFromUnboundedSource`.
     """
 
     byte_array_deserializer = _kafka_records.BYTES
@@ -141,6 +141,8 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         idle_timeout: DurationLike | None = None,
         splits: int | None = None,
         poll_interval: DurationLike = 1.0,
+        max_records_per_bundle: int = 1_000_000,
+        max_read_time_seconds: DurationLike = 0.5,
         batches: bool = False,
         retry: DurationLike = RETRY_SECONDS,
         state: State | None = None,
@@ -222,6 +224,8 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         self._source.validate()
         self._read_all = ReadAllFromUnboundedSources(
             poll_interval,
+            max_records_per_bundle,
+            max_read_time_seconds,
             output_coder=_kafka_records.element_coder(deserializers, with_metadata),
             max_num_records=max_num_records,
             max_read_time=max_read_time,

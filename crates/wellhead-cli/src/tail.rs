@@ -1,7 +1,9 @@
 //! `wellhead tail`.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use serde_json::json;
 use wellhead::Timestamped;
@@ -93,6 +95,10 @@ fn count_flaws(counts: &mut [usize; 3], line: &Line) {
 pub(crate) fn run(arguments: &TailArguments) -> Result<u8, Failure> {
     let job = Job::new(&arguments.files)?;
     let source = source_of(&job, arguments);
+    let path = Path::new(OsStr::from_bytes(&job.pattern));
+    if Glob::escape(&job.pattern) == job.pattern && matches!(path.try_exists(), Ok(false)) {
+        log::warn!("{path:?} does not exist yet.");
+    }
     let (mut flawed, pace) = ([0; 3], (&arguments.read, arguments.interval));
     let outcome = records::print(
         (&job.driver, &job.ending),

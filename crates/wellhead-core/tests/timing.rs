@@ -16,11 +16,11 @@ fn at(millis: i64) -> Timestamp {
 
 /// The chunk sizes of a turn of at most a second, in which each record takes `each`.
 fn chunks(max_records: usize, each: Duration) -> Vec<usize> {
-    let mut allowance = Allowance::new(ReadLimits {
-        poll_interval: Duration::ZERO,
+    let mut allowance = Allowance::new(ReadLimits::new(
+        Duration::ZERO,
         max_records,
-        max_time: 1000 * MILLISECOND,
-    });
+        1000 * MILLISECOND,
+    ));
     let (mut chunks, mut elapsed) = (Vec::new(), Duration::ZERO);
     while let Some(budget) = allowance.next(elapsed) {
         allowance.spend(budget.records);

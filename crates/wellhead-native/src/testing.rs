@@ -30,14 +30,14 @@ pub(crate) fn check_source(
     seeds: Vec<u64>,
 ) -> PyResult<()> {
     let (max_records, patience) = limits;
-    let subject = SourceUnderTest {
-        make: &|| in_python(|py| make.call0(py)).map(PythonSource),
-        name: &|record| in_python(|py| name.call1(py, (record,))?.extract(py)),
-        open_resources: &|| in_python(|py| open_resources.call0(py)?.extract(py)),
-        expected: expected.as_deref(),
-        max_records,
-        patience: std::time::Duration::from_micros(patience),
-    };
+    let make = || in_python(|py| make.call0(py)).map(PythonSource);
+    let name = |record: &Py<PyAny>| in_python(|py| name.call1(py, (record,))?.extract(py));
+    let open_resources = || in_python(|py| open_resources.call0(py)?.extract(py));
+    let mut subject = SourceUnderTest::new(&make, &name);
+    subject.open_resources = &open_resources;
+    subject.expected = expected.as_deref();
+    subject.max_records = max_records;
+    subject.patience = std::time::Duration::from_micros(patience);
     testing::check_source(&subject, seeds).map_err(|finding| assertion(py, finding))
 }
 
@@ -69,13 +69,10 @@ pub(crate) fn check_poll_fn(
     rounds: usize,
     seeds: Vec<u64>,
 ) -> PyResult<()> {
-    let subject = PollFnUnderTest {
-        make: &|| in_python(|_| make.call0()?.extract::<WithSides>()),
-        input: &input,
-        name: &|output| in_python(|py| name.call1(py, (output,))?.extract(py)),
-        expected: expected.as_deref(),
-        rounds,
-    };
+    let make_one = || in_python(|_| make.call0()?.extract::<WithSides>());
+    let name = |output: &Py<PyAny>| in_python(|py| name.call1(py, (output,))?.extract(py));
+    let mut subject = PollFnUnderTest::new(&make_one, &input, &name);
+    (subject.expected, subject.rounds) = (expected.as_deref(), rounds);
     testing::check_poll_fn(&subject, watch.0.spec()?, &OutputCoder(watch.1), seeds)
         .map_err(|finding| assertion(make.py(), finding))
 }

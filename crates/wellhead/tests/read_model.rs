@@ -138,11 +138,7 @@ fn event() -> impl Strategy<Value = Event> {
 fn settings(max_records: usize) -> ReadSettings {
     let hour = Duration::from_secs(3600);
     ReadSettings {
-        limits: ReadLimits {
-            poll_interval: hour,
-            max_records,
-            max_time: hour,
-        },
+        limits: ReadLimits::new(hour, max_records, hour),
         ack_deadline: hour,
         finality: Finality::Exact,
         linger: hour,

@@ -109,14 +109,9 @@ where
         next: 0,
         open: Rc::clone(&open),
     };
-    let subject = SourceUnderTest {
-        make: &|| Ok(wrap(numbers.clone())),
-        name: &|record| Ok(record.to_string()),
-        open_resources: &|| Ok(open.get()),
-        expected: None,
-        max_records: 1000,
-        patience: Duration::ZERO,
-    };
+    let (make, open) = (|| Ok(wrap(numbers.clone())), || Ok(open.get()));
+    let mut subject = SourceUnderTest::new(&make, &|record| Ok(record.to_string()));
+    (subject.open_resources, subject.max_records) = (&open, 1000);
     check_source(&subject, 0..20)
 }
 
@@ -167,11 +162,7 @@ impl OutputCodec<FileMetadata> for PathOnly {
 
     fn decode(&self, bytes: &[u8]) -> Result<FileMetadata> {
         let path = std::ffi::OsStr::from_bytes(bytes).into();
-        Ok(FileMetadata {
-            path,
-            size: 0,
-            modified_seconds: 0.0,
-        })
+        Ok(FileMetadata::new(path, 0, 0.0))
     }
 }
 
@@ -185,18 +176,14 @@ fn the_file_poll_keeps_the_contract() {
             max_outputs: 3,
             ..WatchSpec::every(Duration::from_secs(60))
         };
-        let subject = PollFnUnderTest {
-            make: &|| {
-                let mut files = MatchFiles::new(LocalFiles::default());
-                (files.novelty, files.empty) = (novelty, EmptyMatch::Disallow);
-                files.settle = Settle::After(Duration::from_secs(90));
-                Ok(files)
-            },
-            input: pattern,
-            name: &|file: &FileMetadata| Ok(file.path.display().to_string()),
-            expected: None,
-            rounds: 10,
+        let make = || {
+            let mut files = MatchFiles::new(LocalFiles::default());
+            (files.novelty, files.empty) = (novelty, EmptyMatch::Disallow);
+            files.settle = Settle::After(Duration::from_secs(90));
+            Ok(files)
         };
+        let name = |file: &FileMetadata| Ok(file.path.display().to_string());
+        let subject = PollFnUnderTest::new(&make, pattern, &name);
         check_poll_fn(&subject, spec, &PathOnly, 0..5).unwrap();
     }
 }
@@ -209,23 +196,22 @@ fn the_tailer_keeps_the_contract() {
         std::fs::write(folder.path().join(name), lines.join("\n") + "\nunfinished").unwrap();
     }
     let is_ours = |link: &std::path::PathBuf| link.starts_with(&folder);
-    let subject = SourceUnderTest {
-        make: &|| {
-            Ok(TailFiles::new(
-                folder.path().join("*").as_os_str().as_bytes(),
-            ))
-        },
-        name: &|line| Ok(String::from_utf8_lossy(&line.text).into_owned()),
-        open_resources: &|| {
-            let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
-            Ok(descriptors
-                .flat_map(|entry| entry.path().read_link())
-                .filter(is_ours)
-                .count())
-        },
-        expected: Some(&lines),
-        max_records: 1000,
-        patience: Duration::ZERO,
+    let make = || {
+        Ok(TailFiles::new(
+            folder.path().join("*").as_os_str().as_bytes(),
+        ))
     };
+    let open = || {
+        let descriptors = std::fs::read_dir("/proc/self/fd").unwrap().flatten();
+        Ok(descriptors
+            .flat_map(|entry| entry.path().read_link())
+            .filter(is_ours)
+            .count())
+    };
+    let mut subject = SourceUnderTest::new(&make, &|line| {
+        Ok(String::from_utf8_lossy(&line.text).into_owned())
+    });
+    subject.open_resources = &open;
+    subject.expected = Some(&lines);
     check_source(&subject, 0..20).unwrap();
 }

@@ -14,6 +14,7 @@ const CHUNK_GROWTH: usize = 16;
 
 /// When a reader checkpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct ReadLimits {
     /// The pause after a reader was idle. Shorter costs CPU; longer delays records.
     pub poll_interval: Duration,
@@ -25,8 +26,18 @@ pub struct ReadLimits {
 }
 
 impl ReadLimits {
+    /// The limits with these three.
+    pub fn new(poll_interval: Duration, max_records: usize, max_time: Duration) -> Self {
+        Self {
+            poll_interval,
+            max_records,
+            max_time,
+        }
+    }
+
     /// The limits of a turn whose worker has `others` more busy splits. They share the time, so
     /// that a quiet split waits no longer for many of them than for one.
+    #[doc(hidden)]
     #[must_use]
     pub fn shared_with(self, others: usize) -> Self {
         let share = self.max_time / u32::try_from(others + 1).unwrap_or(u32::MAX);

@@ -189,6 +189,7 @@ impl CheckpointMark for i64 {
 pub type Acknowledgement = Box<dyn FnOnce() -> Result<()> + Send>;
 
 /// Where to resume, and what to do once the records before that point are safe.
+#[non_exhaustive]
 pub struct Checkpoint<M> {
     /// The mark to resume from. With `None` the next reader is opened without one.
     pub mark: Option<M>,
@@ -197,12 +198,17 @@ pub struct Checkpoint<M> {
 }
 
 impl<M> Checkpoint<M> {
+    /// A checkpoint that may lack either part.
+    pub fn new(mark: Option<M>, acknowledgement: Option<Acknowledgement>) -> Self {
+        Self {
+            mark,
+            acknowledgement,
+        }
+    }
+
     /// A checkpoint that acknowledges nothing.
     pub fn at(mark: M) -> Self {
-        Self {
-            mark: Some(mark),
-            acknowledgement: None,
-        }
+        Self::new(Some(mark), None)
     }
 
     /// Adds an acknowledgement.

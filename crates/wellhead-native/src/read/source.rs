@@ -142,10 +142,7 @@ impl UnboundedReader for PythonReader {
                 .call_method0("checkpoint")?
                 .extract()?;
             self.has_mark = true;
-            let checkpoint = Checkpoint {
-                mark: mark.map(|mark| mark.as_bytes().to_vec()),
-                acknowledgement: None,
-            };
+            let checkpoint = Checkpoint::new(mark.map(|mark| mark.as_bytes().to_vec()), None);
             Ok(match hook {
                 Some(hook) => checkpoint
                     .on_commit(move || in_python(move |py| hook.into_bound(py).call0().map(drop))),

@@ -70,11 +70,11 @@ impl Readers {
         let cache = caches.get(&transform).and_then(Weak::upgrade);
         let cache = cache.unwrap_or_default();
         caches.insert(transform, Arc::downgrade(&cache));
-        let limits = ReadLimits {
-            poll_interval: Duration::from_micros(settings.poll_interval),
-            max_records: settings.max_records,
-            max_time: Duration::from_micros(settings.max_time),
-        };
+        let limits = ReadLimits::new(
+            Duration::from_micros(settings.poll_interval),
+            settings.max_records,
+            Duration::from_micros(settings.max_time),
+        );
         Self {
             cache: Some(cache),
             settings: ReadSettings {

@@ -6,6 +6,7 @@ use wellhead_core::{Result, Timestamp};
 
 /// A file that is listed natively.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct FileMetadata {
     /// Its path or URL, which starts as the pattern does.
     pub path: PathBuf,
@@ -13,6 +14,17 @@ pub struct FileMetadata {
     pub size: u64,
     /// When it was last modified, in seconds since the epoch, rounded as Python's `os.stat` does.
     pub modified_seconds: f64,
+}
+
+impl FileMetadata {
+    /// The file with these three.
+    pub fn new(path: PathBuf, size: u64, modified_seconds: f64) -> Self {
+        Self {
+            path,
+            size,
+            modified_seconds,
+        }
+    }
 }
 
 /// A file, and what shows whether it has changed.

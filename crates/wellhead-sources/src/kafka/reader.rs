@@ -11,11 +11,10 @@ use super::client::{Client, Contact};
 use super::commit::Commits;
 use super::mark::{KafkaMark, Offsets};
 use super::partition::{IN_FLIGHT, Partition};
-use super::properties::Reset;
 use super::queue::{Event, Fault, Message};
 use super::survey::{Failure, Survey, Surveyor, Surveys};
 use super::topic_ids::TopicIds;
-use super::{KafkaRecord, KafkaSource, Start, TimePolicy, now, start};
+use super::{KafkaRecord, KafkaSource, TimePolicy, now, start};
 
 /// A chunk ends once it holds this much, however few records that is.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -81,7 +80,7 @@ impl KafkaReader {
     pub(super) fn open(source: &KafkaSource, mark: Option<KafkaMark>) -> Result<Self> {
         let ((properties, subscription), (share, fixed)) = (source.parsed()?, source.own_split()?);
         let (client, has_mark) = (Arc::new(Client::new(properties)?), mark.is_some());
-        let mut mark = match mark.or(fixed) {
+        let mut mark = match mark.or_else(|| fixed.clone()) {
             Some(mark) => mark,
             None => client.patiently(Contact::First, |until| {
                 start::first(
@@ -93,11 +92,11 @@ impl KafkaReader {
             })?,
         };
         let own = mark.take(|topic| subscription.covers(topic));
-        // Where a partition starts is committed only if a later run could otherwise skip records.
-        let settled = match client.properties.reset {
-            Reset::To(Start::Earliest) if !has_mark => own.0.clone(),
-            _ => Offsets::new(),
-        };
+        let mut starts = own.0.clone();
+        if has_mark {
+            let fixed = fixed.map(|fixed| fixed.offsets).unwrap_or_default();
+            starts.retain(|id, offset| fixed.get(id) == Some(offset));
+        }
         let topics = own.1.clone();
         let mut surveyor = Surveyor::new(source, subscription, share, &client, own);
         client.patiently(Contact::Again, |until| {
@@ -112,13 +111,15 @@ impl KafkaReader {
                 outcome => outcome,
             }
         })?;
+        let commits = client.properties.commit.then(|| {
+            let settled = start::uncommitted(source, &client, starts)?;
+            Ok(Commits::new(Arc::clone(&client), settled))
+        });
+        let commits = commits.transpose()?;
         Ok(Self {
             source: source.clone(),
             surveys: Some(surveyor.spawn()?),
-            commits: client
-                .properties
-                .commit
-                .then(|| Commits::new(Arc::clone(&client), settled)),
+            commits,
             client,
             partitions: Vec::new(),
             current: 0,
@@ -430,10 +431,7 @@ impl UnboundedReader for KafkaReader {
             .commits
             .as_mut()
             .and_then(|commits| commits.of(offsets));
-        Ok(Checkpoint {
-            mark: Some(mark),
-            acknowledgement,
-        })
+        Ok(Checkpoint::new(Some(mark), acknowledgement))
     }
 
     fn backlog(&mut self) -> Result<Option<u64>> {

@@ -8,7 +8,7 @@ use wellhead_core::read::CheckpointMark;
 use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
 use super::KafkaSource;
-use super::client::Client;
+use super::client::{Client, Contact};
 use super::mark::{KafkaMark, Offsets, PartitionId};
 use super::properties::Reset;
 
@@ -118,6 +118,26 @@ pub(super) fn later(
             .offsets(client, &rest, until)?,
     );
     Ok(offsets)
+}
+
+/// Those of `starts` that are not to be committed. A start is no record, so it is committed only
+/// where the group has no offset, and a later run could otherwise skip records.
+pub(super) fn uncommitted(
+    source: &KafkaSource,
+    client: &Client,
+    mut starts: Offsets,
+) -> Result<Offsets> {
+    match client.properties.reset {
+        Reset::To(Start::Earliest) => {}
+        _ if source.from_group => starts.clear(),
+        _ => {
+            let partitions = starts.keys().cloned().collect();
+            let of_group =
+                client.patiently(Contact::Again, |until| client.committed(&partitions, until))?;
+            starts.retain(|id, _| of_group.contains_key(id));
+        }
+    }
+    Ok(starts)
 }
 
 pub(super) fn lost(id: &PartitionId, why: &str) -> Error {

@@ -14,12 +14,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use wellhead_core::read::UnboundedSource;
 use wellhead_core::{Error, ErrorKind, Result};
 
 use crate::files::Selection;
 
+pub use bytes::Bytes;
 pub use event_time::LineTime;
 pub use reader::TailReader;
 pub use track::TailMark;

@@ -42,11 +42,7 @@ pub struct ReadOptions {
 impl Default for ReadOptions {
     fn default() -> Self {
         Self {
-            limits: ReadLimits {
-                poll_interval: Duration::from_secs(1),
-                max_records: 100_000,
-                max_time: Duration::from_millis(100),
-            },
+            limits: ReadLimits::new(Duration::from_secs(1), 100_000, Duration::from_millis(100)),
             splits: DEFAULT_SPLITS,
             max_num_records: None,
             max_read_time: None,

@@ -149,9 +149,9 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
             }
         }
         let marks = self.parts.iter().map(|part| part.mark.clone());
-        Ok(Checkpoint {
-            mark: Some(Positions(marks.collect())),
-            acknowledgement: chain(acknowledgements),
-        })
+        Ok(Checkpoint::new(
+            Some(Positions(marks.collect())),
+            chain(acknowledgements),
+        ))
     }
 }

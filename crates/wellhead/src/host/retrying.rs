@@ -165,10 +165,10 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         if self.split.limit.is_zero() {
             self.take_mark()?;
         }
-        Ok(Checkpoint {
-            mark: self.mark.clone(),
-            acknowledgement: chain(self.acknowledgements.drain(..)),
-        })
+        Ok(Checkpoint::new(
+            self.mark.clone(),
+            chain(self.acknowledgements.drain(..)),
+        ))
     }
 
     fn close(&mut self) -> Result<()> {

@@ -175,8 +175,8 @@ impl Store {
                     return Err(Fault::Worded(refusal(format_args!(
                         "the name {name:?} in the state file {path:?} belongs to {stored:?}, and \
                          this is {source:?}. Use another name, or start afresh with `wellhead \
-                         state reset`. If your own source or poll function has only changed its \
-                         settings, have its state_id() return {stored:?}."
+                         state reset`. If you wrote the source or poll function, and only its \
+                         settings have changed, have its state_id() return {stored:?}."
                     ))));
                 }
                 frontier = unsealed(&sealed)?;

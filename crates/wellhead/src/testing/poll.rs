@@ -9,6 +9,7 @@ use super::{Fault, Finding, Tally, compare_runs, once_in, or_retry};
 use crate::host::now;
 
 /// What [`check_poll_fn`] needs to know of a poll function.
+#[non_exhaustive]
 pub struct PollFnUnderTest<'a, P: PollFn> {
     /// Makes the poll function for one run, with the same outputs each time.
     pub make: &'a dyn Fn() -> Result<P>,
@@ -20,6 +21,23 @@ pub struct PollFnUnderTest<'a, P: PollFn> {
     pub expected: Option<&'a [String]>,
     /// The most rounds of a run.
     pub rounds: usize,
+}
+
+impl<'a, P: PollFn> PollFnUnderTest<'a, P> {
+    /// With no outputs known, and 20 rounds at most.
+    pub fn new(
+        make: &'a dyn Fn() -> Result<P>,
+        input: &'a P::Input,
+        name: &'a dyn Fn(&P::Output) -> Result<String>,
+    ) -> Self {
+        Self {
+            make,
+            input,
+            name,
+            expected: None,
+            rounds: 20,
+        }
+    }
 }
 
 /// Checks a poll function under `spec`, with each of `seeds`.

@@ -14,6 +14,7 @@ use super::{Fault, Finding, PATIENCE, Tally, compare_runs, once_in, or_retry};
 use crate::host::{Commit, ReadSettings, ReadTurn, ReaderCache, SplitId};
 
 /// What [`check_source`] needs to know of a source.
+#[non_exhaustive]
 pub struct SourceUnderTest<'a, S: UnboundedSource> {
     /// Makes the source for one run, with the same records each time: acknowledgements may have
     /// used up the last run's.
@@ -28,6 +29,23 @@ pub struct SourceUnderTest<'a, S: UnboundedSource> {
     pub max_records: usize,
     /// How long to really wait for a quiet split, whose reader fetches in the background, say.
     pub patience: Duration,
+}
+
+impl<'a, S: UnboundedSource> SourceUnderTest<'a, S> {
+    /// With no resources counted, no records known, 200 of them at most, and no patience.
+    pub fn new(
+        make: &'a dyn Fn() -> Result<S>,
+        name: &'a dyn Fn(&Record<S>) -> Result<String>,
+    ) -> Self {
+        Self {
+            make,
+            name,
+            open_resources: &|| Ok(0),
+            expected: None,
+            max_records: 200,
+            patience: Duration::ZERO,
+        }
+    }
 }
 
 /// Checks a source with each of `seeds`.
@@ -144,11 +162,7 @@ fn read_split<S: UnboundedSource + Clone>(
 
 fn settings(max_records: usize) -> ReadSettings {
     ReadSettings {
-        limits: ReadLimits {
-            poll_interval: Duration::ZERO,
-            max_records,
-            max_time: Duration::from_secs(3600),
-        },
+        limits: ReadLimits::new(Duration::ZERO, max_records, Duration::from_secs(3600)),
         ack_deadline: Duration::MAX,
         finality: Finality::Exact,
         linger: Duration::ZERO,
