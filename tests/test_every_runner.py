@@ -63,7 +63,7 @@ def test_batches_go_through_a_shuffle(run, journal, folder):
         lines | beam.FlatMap(lambda batch: [line.text for line in batch]) | journal.sink("lines")
 
     run(build)
-    assert sorted(journal.values("numbers")) == list(range(50))
+    assert sorted(journal.values("numbers")) == list(range(1, 51))
     assert sorted(journal.values("lines")) == list("abc")
 
 

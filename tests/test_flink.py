@@ -88,7 +88,9 @@ def test_kills_and_task_failures_lose_nothing_and_repeat_nothing_checkpointed(
             wait_until_caught_up(job, journal, start)
             before = emitted(journal)
             job.wait_for_checkpoint()
-            checkpointed = {**before, **checkpointed}
+            # Until then, repeats from the last fault may still have been in the shuffle.
+            counts = emitted(journal)
+            checkpointed = {**{record: counts[record] for record in before}, **checkpointed}
             time.sleep(rng.uniform(0, 1))
             restored = restores()
             fault()

@@ -159,6 +159,8 @@ def test_counts_on_flink_outlast_worker_crashes(flink, kafka, journal):
 
     with flink.job(build, number_of_execution_retries=100, execution_retry_delay=100) as job:
         for crash in range(1, 3):
+            if crash > 1:
+                job.wait_for_checkpoint()
             write(30)
             job.wait_for(lambda crash=crash: 60 * crash - 31 in journal.values("read"), "records")
             job.pool.kill_workers()
