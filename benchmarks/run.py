@@ -25,11 +25,9 @@ GROUPS = {
 }
 
 
-@functools.cache
-def median(side: Side, runs: int, checked_apart: bool) -> Sample:
+def median(side: Side, samples: list[Sample], checked_apart: bool) -> Sample:
     """Its `outputs` are those of a run that looked at each."""
-    samples = [side(not checked_apart) for _ in range(runs)]
-    checked = side(True) if checked_apart else samples[0]
+    checked = _checked(side) if checked_apart else samples[0]
     for sample in samples:
         if sample.outputs != samples[0].outputs or sample.count not in (None, checked.count):
             sys.exit(f"The runs of {side} differ in their outputs")
@@ -40,6 +38,11 @@ def median(side: Side, runs: int, checked_apart: bool) -> Sample:
         checked.outputs,
         checked.count,
     )
+
+
+@functools.cache
+def _checked(side: Side) -> Sample:
+    return side(True)
 
 
 def shown(seconds: float) -> str:
@@ -54,16 +57,19 @@ def cells(sample: Sample) -> str:
 
 
 def compared(workload: Workload, runs: int) -> str:
-    ours, peer = (
-        median(side, runs, workload.checked_apart) for side in (workload.ours, workload.peer)
-    )
+    # In turns, so that a machine whose speed drifts is fair to both.
+    sides, apart = (workload.ours, workload.peer), workload.checked_apart
+    pairs = [[side(not apart) for side in sides] for _ in range(runs)]
+    ours, peer = (median(side, [pair[n] for pair in pairs], apart) for n, side in enumerate(sides))
     if (ours.count, ours.outputs) != (peer.count, peer.outputs) or not ours.count:
         sys.exit(f"{workload.name}: the outputs differ: {ours} and {peer}")
     ratio = peer.cpu / ours.cpu
     verdict = (
         "" if workload.must is None else f"{workload.must}{' MISSED' * (ratio < workload.must)}"
     )
-    return f"{cells(ours)} | {cells(peer)} | {ratio:.3g} | {peer.wall / ours.wall:.3g} | {verdict}"
+    each = [theirs.cpu / own.cpu for own, theirs in pairs]
+    ratios = f"{ratio:.3g} | {min(each):.3g} to {max(each):.3g}"
+    return f"{cells(ours)} | {cells(peer)} | {ratios} | {peer.wall / ours.wall:.3g} | {verdict}"
 
 
 def main() -> None:
@@ -75,7 +81,11 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
-    peers = "" if arguments.alone else " Peer's CPU | Peak | Ratio | By the clock | Must reach |"
+    peers = (
+        ""
+        if arguments.alone
+        else " Peer's CPU | Peak | Ratio | Range | By the clock | Must reach |"
+    )
     print(f"| Workload | Each | CPU | Peak |{peers}")
     for group in arguments.groups or GROUPS:
         with tempfile.TemporaryDirectory() as folder:

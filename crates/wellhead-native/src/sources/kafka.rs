@@ -16,7 +16,7 @@ use wellhead::kafka::{
 use wellhead_python::boundary::raise;
 use wellhead_python::source::SourceBinding;
 
-use super::{NamedTuple, untracked};
+use super::tuples::{NamedTuple, uncollected, untracked};
 
 /// How long the program that submits a job tries to reach the brokers.
 const SUBMITTER_PATIENCE: Duration = Duration::from_secs(3);
@@ -156,12 +156,14 @@ impl SourceBinding for Kafka {
             return with_metadata(py, &records);
         }
         let ([keys, values], pairs) = (self.deserializers, PyList::empty(py));
-        for record in &records {
-            let key = keys.apply(py, record.key.as_deref(), "key", record)?;
-            let value = values.apply(py, record.value.as_deref(), "value", record)?;
-            pairs.append(untracked((key, value).into_bound_py_any(py)?))?;
-        }
-        Ok(pairs)
+        uncollected(py, || {
+            for record in &records {
+                let key = keys.apply(py, record.key.as_deref(), "key", record)?;
+                let value = values.apply(py, record.value.as_deref(), "value", record)?;
+                pairs.append(untracked((key, value).into_bound_py_any(py)?))?;
+            }
+            Ok(pairs)
+        })
     }
 
     fn report(&self, py: Python<'_>, reader: &KafkaReader) -> PyResult<()> {
@@ -199,21 +201,21 @@ fn with_metadata<'py>(py: Python<'py>, records: &[KafkaRecord]) -> PyResult<Boun
             RecordTime::Create(millis) => (millis, 0, intern!(py, "CreateTime")),
             RecordTime::LogAppend(millis) => (millis, 1, intern!(py, "LogAppendTime")),
         };
-        let headers = record
-            .headers
-            .iter()
-            .map(|(key, value)| header.of((key, value)));
+        let headers = record.headers.iter().map(|(key, value)| {
+            header.of([key.into_bound_py_any(py)?, value.into_bound_py_any(py)?])
+        });
         let headers = headers.collect::<PyResult<Vec<_>>>()?;
-        let KafkaRecord {
-            partition,
-            offset,
-            key,
-            value,
-            ..
-        } = record;
-        rows.append(row.of((
-            topic, partition, offset, millis, key, value, headers, kind, name,
-        ))?)?;
+        rows.append(row.of([
+            topic.clone().into_any(),
+            record.partition.into_bound_py_any(py)?,
+            record.offset.into_bound_py_any(py)?,
+            millis.into_bound_py_any(py)?,
+            record.key.as_deref().into_bound_py_any(py)?,
+            record.value.as_deref().into_bound_py_any(py)?,
+            headers.into_bound_py_any(py)?,
+            kind.into_bound_py_any(py)?,
+            name.clone().into_any(),
+        ])?)?;
     }
     Ok(rows)
 }

@@ -4,13 +4,14 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
 use wellhead::tail::{Line, LineTime, TailFiles};
 use wellhead_python::source::SourceBinding;
 
 use super::files::Rules;
-use super::{NamedTuple, untracked};
+use super::tuples::{NamedTuple, uncollected, untracked};
 
 /// The settings of a `_tail.TailedFiles`. Times are microseconds.
 #[derive(FromPyObject)]
@@ -70,27 +71,34 @@ impl SourceBinding for Tail {
         // For lines that were cut, had bytes replaced and lacked a time: how many, and the first.
         let mut flaws: [Option<(usize, Bound<'py, PyAny>)>; 3] = Default::default();
         let mut last_path: Option<(&Arc<Path>, Bound<'py, PyString>)> = None;
-        for record in &records {
-            let path = &record.path;
-            let name = match &last_path {
-                Some((last, name)) if Arc::ptr_eq(last, path) => name,
-                _ => {
-                    &last_path
-                        .insert((path, path.as_os_str().into_pyobject(py)?))
-                        .1
+        uncollected(py, || {
+            for record in &records {
+                let path = &record.path;
+                let name = match &last_path {
+                    Some((last, name)) if Arc::ptr_eq(last, path) => name,
+                    _ => {
+                        &last_path
+                            .insert((path, path.as_os_str().into_pyobject(py)?))
+                            .1
+                    }
+                };
+                let text = match self.0.encoding {
+                    None => PyBytes::new(py, &record.text).into_any(),
+                    Some(_) => PyString::from_bytes(py, &record.text)?.into_any(),
+                };
+                let line = untracked(class.of([
+                    name.clone().into_any(),
+                    record.offset.into_bound_py_any(py)?,
+                    text,
+                ])?);
+                let has = [record.is_cut, record.has_replacements, record.lacks_time];
+                for (flaw, _) in flaws.iter_mut().zip(has).filter(|(_, has)| *has) {
+                    flaw.get_or_insert_with(|| (0, line.clone())).0 += 1;
                 }
-            };
-            let text = match self.0.encoding {
-                None => PyBytes::new(py, &record.text).into_any(),
-                Some(_) => PyString::from_bytes(py, &record.text)?.into_any(),
-            };
-            let line = untracked(class.of((name, record.offset, text))?);
-            let has = [record.is_cut, record.has_replacements, record.lacks_time];
-            for (flaw, _) in flaws.iter_mut().zip(has).filter(|(_, has)| *has) {
-                flaw.get_or_insert_with(|| (0, line.clone())).0 += 1;
+                lines.append(line)?;
             }
-            lines.append(line)?;
-        }
+            PyResult::Ok(())
+        })?;
         if flaws.iter().any(Option::is_some) {
             module.call_method1("note_flaws", (flaws,))?;
         }
