@@ -1,6 +1,5 @@
 """Poll functions and their results."""
 
-import copy
 import enum
 import time
 from collections.abc import Callable, Iterable
@@ -55,7 +54,9 @@ class PollResult(Generic[OutputT]):
         *,
         cursor: Any = NO_CURSOR,
     ) -> None:
-        if isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable):
+        if type(outputs) is not list and (
+            isinstance(outputs, str | bytes) or not isinstance(outputs, Iterable)
+        ):
             raise TypeError(
                 f"outputs must be a list or another iterable of outputs, not {outputs!r}"
             )
@@ -106,14 +107,15 @@ class PollResult(Generic[OutputT]):
 
     def with_watermark(self, watermark: TimestampLike) -> "PollResult[OutputT]":
         """Promises that no later output of this input lies before `watermark`."""
-        result = copy.copy(self)
-        vars(result)["watermark"] = _watermark(watermark)
-        return result
+        return self._with(watermark=_watermark(watermark))
 
     def with_cursor(self, cursor: Any) -> "PollResult[OutputT]":
         """Gives the next poll of this input `cursor`, which must be picklable."""
-        result = copy.copy(self)
-        vars(result)["cursor"] = cursor
+        return self._with(cursor=cursor)
+
+    def _with(self, **changes: Any) -> "PollResult[OutputT]":
+        result = object.__new__(type(self))
+        vars(result).update(vars(self), **changes)
         return result
 
 

@@ -22,9 +22,8 @@ def report(polled: _native.Round, value: object, transform: int) -> None:
         _metrics.LATE.inc(polled.late)
         message = (
             f"Watch emitted {polled.late} output(s) of the input {value!r} behind its watermark, "
-            "and windows "
-            "may drop them as late. If outputs come out of order, hold the watermark back with "
-            "PollResult.with_watermark."
+            "and windows may drop them as late. If outputs come out of order, hold the watermark "
+            "back with PollResult.with_watermark."
         )
         warn_throttled(("late", transform), message)
     if polled.nears_limit:
