@@ -77,6 +77,15 @@ def test_a_split_that_is_gone_is_refused(logs, state):
     assert read(logs.write(x="ac", y="b"), state) == ["c"]
 
 
+@pytest.mark.parametrize(("table", "column"), [("parts", "label"), ("jobs", "source")])
+def test_damage_to_a_column_with_no_checksum_is_refused_too(logs, state, table, column):
+    read(logs.write(x="a", y="b"), state)
+    with contextlib.closing(sqlite3.connect(state.path)) as database, database:
+        database.execute(f"UPDATE {table} SET {column} = {column} || 'i' WHERE id = 1")
+    with pytest.raises(ValueError, match="wellhead state reset"):
+        read(logs, state)
+
+
 def test_a_source_that_fails_to_split_is_not_read_whole(logs, state):
     with pytest.raises(RuntimeError, match=r"logs\.json"):
         read(logs, state)

@@ -1,4 +1,4 @@
-//! A state file with bytes changed is refused, or is listed just as before.
+//! A state file with bytes changed is refused, or still gives every name, position and count of keys.
 
 #![no_main]
 
@@ -13,7 +13,13 @@ fn contents(file: &[u8]) -> wellhead::Result<Vec<JobSummary>> {
     static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().unwrap());
     let path = FOLDER.path().join("state.db");
     std::fs::write(&path, file).unwrap();
-    wellhead::state::list(&path)
+    let mut jobs = wellhead::state::list(&path)?;
+    // These have no checksum. A run compares them with its own, or only shows them.
+    for job in &mut jobs {
+        job.source.clear();
+        job.parts.iter_mut().for_each(|part| part.label.clear());
+    }
+    Ok(jobs)
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {

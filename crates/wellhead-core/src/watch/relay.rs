@@ -51,7 +51,7 @@ pub fn ask<O>(
             timestamp: Timestamp::from_micros(i64::from_le_bytes(*micros)),
         });
     round.outputs = outputs
-        .zip(reader.take_packed(head.outputs)?.iter().map(hash))
+        .zip(reader.take_packed(head.outputs)?.iter().copied())
         .collect();
     round.listed_again = reader
         .take_packed(head.listed_again)?
@@ -88,7 +88,7 @@ pub fn answer<O>(
             .iter()
             .map(|(output, _)| output.timestamp.micros().to_le_bytes()),
     );
-    answer.put_packed(outputs.iter().map(|(_, hash)| hash.to_le_bytes()));
+    answer.put_packed(outputs.iter().map(|&(_, hash)| hash));
     answer.put_packed(round.listed_again.iter().map(|hash| hash.to_le_bytes()));
     let values = outputs.into_iter().map(|(output, _)| output.value);
     Ok((answer.finish(), values.collect()))

@@ -93,8 +93,9 @@ pub struct Round<'a, O> {
     pub(super) dropped: usize,
     pub(super) skipped: usize,
     pub(super) cursor: Option<Vec<u8>>,
-    /// Each with the hash of its key.
-    pub(super) outputs: Vec<(Timestamped<O>, u128)>,
+    /// Each with the hash of its key. As bytes it leaves the pair aligned as the output is, so the
+    /// outputs can be taken out in place.
+    pub(super) outputs: Vec<(Timestamped<O>, [u8; 16])>,
 }
 
 impl<'a, O> Round<'a, O> {
@@ -227,7 +228,7 @@ impl<'a, O> Round<'a, O> {
             return Ok(Offer::Seen);
         }
         self.keys.extend(hash);
-        self.outputs.push((output, hash.unwrap_or(0)));
+        self.outputs.push((output, hash.unwrap_or(0).to_le_bytes()));
         Ok(Offer::New)
     }
 }

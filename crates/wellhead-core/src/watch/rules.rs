@@ -310,7 +310,7 @@ impl<I> WatchSpec<I> {
             keyed.sort_by_key(|(output, _)| output.timestamp);
         }
         if self.dedup != Dedup::Off {
-            keys.extend(keyed.iter().map(|&(_, hash)| hash));
+            keys.extend(keyed.iter().map(|&(_, hash)| u128::from_le_bytes(hash)));
         }
         let mut outputs: Vec<_> = keyed.into_iter().map(|(output, _)| output).collect();
         outputs.shrink_to_fit();
