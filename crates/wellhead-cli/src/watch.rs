@@ -76,7 +76,7 @@ impl Delivery<'_> {
             .map(|o| &o.value)
             .enumerate()
             .collect();
-        files.sort_by_key(|(_, file)| file.path.as_os_str());
+        files.sort_unstable_by_key(|(_, file)| file.path.as_os_str());
         (self.polls, self.failing) = (self.polls + 1, 0);
         if !files.is_empty() {
             terminal::clear_status();

@@ -101,10 +101,10 @@ impl SeenSet {
     }
 
     /// This set and `added`, which is sorted and holds no hash of this set, kept for ever.
-    pub(crate) fn with(&self, added: &[(u128, Timestamp)]) -> Self {
+    pub(crate) fn with(&self, added: &[u128]) -> Self {
         let mut hashes = Vec::with_capacity(self.len() + added.len());
         let mut rest = self.hashes.as_slice();
-        for &(hash, _) in added {
+        for &hash in added {
             let (before, after) = rest.split_at(rest.partition_point(|&old| old < hash));
             hashes.extend_from_slice(before);
             hashes.push(hash);

@@ -56,7 +56,7 @@ fn watches() -> [WatchRestriction<Vec<u8>>; 2] {
     let value = b"output".to_vec();
     [
         WatchRestriction::Polling(polled.unwrap().residual.unwrap()),
-        WatchRestriction::Replay([Timestamped { value, timestamp }].into()),
+        WatchRestriction::Replay(vec![Timestamped { value, timestamp }].into()),
     ]
 }
 

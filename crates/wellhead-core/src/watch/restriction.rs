@@ -10,7 +10,7 @@ use crate::seen::SeenSet;
 use crate::{Result, Resume, Timestamp, Timestamped};
 
 /// The new outputs of one round, oldest first.
-pub type Outputs<O> = Arc<[Timestamped<O>]>;
+pub type Outputs<O> = Arc<Vec<Timestamped<O>>>;
 
 const POLLING: u8 = 0;
 const REPLAY: u8 = 1;
@@ -126,7 +126,7 @@ impl<O> WatchRestriction<O> {
                         .decode(bytes)
                         .map(|value| Timestamped { value, timestamp })
                 });
-                Self::Replay(outputs.collect::<Result<_>>()?)
+                Self::Replay(Arc::new(outputs.collect::<Result<_>>()?))
             }
             tag => return Err(damaged(format_args!("it is of the unknown sort {tag}"))),
         };

@@ -189,9 +189,10 @@ impl<I> WatchSpec<I> {
         added.dedup();
         let mut next = from.clone();
         next.failing = None;
+        let hashes = || added.iter().map(|&(hash, _)| hash).collect::<Vec<_>>();
         next.seen = Arc::new(match self.dedup {
             Dedup::TimestampCursor { .. } => from.seen.with_retiring(&added, Timestamp::MIN),
-            Dedup::Off | Dedup::AllKeys => from.seen.with(&added),
+            Dedup::Off | Dedup::AllKeys => from.seen.with(&hashes()),
             Dedup::WhileListed => {
                 let after = polled
                     .residual
@@ -199,7 +200,7 @@ impl<I> WatchSpec<I> {
                     .or(polled.last.as_ref())
                     .unwrap_or(from);
                 let gone = SeenSet::restored(from.seen.without(&after.seen).collect());
-                SeenSet::restored(from.seen.without(&gone).collect()).with(&added)
+                SeenSet::restored(from.seen.without(&gone).collect()).with(&hashes())
             }
         });
         let held = from.held.as_deref().cloned().unwrap_or(Held {
@@ -323,12 +324,15 @@ impl<I> WatchSpec<I> {
             next.seen = Arc::new(SeenSet::of(round.listed_again));
         }
         if !keys.is_empty() {
-            let times = outputs.iter().map(|output| self.dedup.key_time(output));
-            let mut added: Vec<_> = keys.iter().copied().zip(times).collect();
-            added.sort_unstable();
-            next.seen = Arc::new(match floor {
-                Some(floor) => next.seen.with_retiring(&added, floor),
-                None => next.seen.with(&added),
+            next.seen = Arc::new(if let Some(floor) = floor {
+                let times = outputs.iter().map(|output| self.dedup.key_time(output));
+                let mut added: Vec<_> = keys.iter().copied().zip(times).collect();
+                added.sort_unstable();
+                next.seen.with_retiring(&added, floor)
+            } else {
+                let mut added = keys.clone();
+                added.sort_unstable();
+                next.seen.with(&added)
             });
         }
         if round.cursor.is_some() {

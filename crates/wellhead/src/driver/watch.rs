@@ -1,5 +1,7 @@
 //! Drives a [`PollFn`].
 
+use std::sync::Arc;
+
 use wellhead_core::watch::{OutputCodec, PollFn, Polled, Polling, Round, WatchSpec};
 use wellhead_core::{Result, Timestamp, Timestamped};
 
@@ -107,6 +109,11 @@ impl Driver {
                 polled = spec.only(&from, &polled, &done, now().into(), fresh_ticket())?;
                 let residual = polled.residual.as_ref().map(|next| &next.resume);
                 watermarks.advance(lane, &promised.unwrap_or(from.resume), residual);
+            }
+            // Storing asks only whether there were outputs, and needs the room that millions take.
+            if let Some(outputs) = Arc::get_mut(&mut polled.outputs) {
+                outputs.truncate(1);
+                outputs.shrink_to_fit();
             }
             if let Some(session) = &mut session {
                 let entry = session.record_round(&from, &polled, Timestamp::MIN)?;
