@@ -1,6 +1,7 @@
 """Beam's own transforms and Wellhead's, on the same seeded sources, poll functions and folders."""
 
 import functools
+import inspect
 import os
 import random
 
@@ -17,6 +18,10 @@ from support.journal import Journal
 from support.pipelines import elements, timed
 from support.polls import Listings
 from support.sources import BeamsSource, Idle, Record, Watermark
+
+
+def beam_takes(transform, name):
+    return name in inspect.signature(transform.__init__).parameters
 
 
 def on_both(tmp_path, run, beams_transform, our_transform):
@@ -62,6 +67,10 @@ def test_watch_gives_the_same_outputs_times_and_watermarks(seed, tmp_path):
     arguments = {"timestamp_cursor": cursor, "allowed_lateness": rng.randrange(10)}
     if seed % 2:
         arguments["output_key_fn"] = lambda output: output[0]
+    if not beam_takes(beams.Watch, "allowed_lateness"):
+        if cursor:
+            pytest.skip("Beam 2.76 has an earlier timestamp cursor")
+        del arguments["allowed_lateness"]
 
     def run(watch, journal):
         poll = Listings(journal, listings, beams.PollResult)
@@ -147,6 +156,8 @@ def test_random_patterns_match_the_same_files(folder):
     ids=str,
 )
 def test_match_continuously_gives_the_same_files(arguments, folder, tmp_path):
+    if not all(beam_takes(fileio.MatchContinuously, name) for name in arguments):
+        pytest.skip("this Beam lacks the argument")
     for modified, name in enumerate("abc", start=1):
         (folder / name).write_text(name * modified)
         os.utime(folder / name, (modified, modified + 0.123456))

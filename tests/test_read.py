@@ -77,6 +77,7 @@ def test_split_and_create_reader_get_the_real_options(journal):
     assert journal.values("create") == ["mine"]
 
 
+@pytest.mark.skipif(beam.__version__.startswith("2.76."), reason="Beam 2.76 lacks the option")
 def test_beams_option_sets_the_number_of_splits(journal):
     elements(read(Telling([[]], journal)), desired_num_unbounded_source_splits=3)
     assert journal.values("split") == [[3, None]]
