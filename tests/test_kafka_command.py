@@ -162,8 +162,9 @@ def test_a_broker_restart_in_mid_read_loses_and_repeats_nothing(kafka, tmp_path)
 
 def test_prefetching_200_partitions_takes_bounded_memory(kafka):
     topic, producer = kafka.topic(200), kafka.producer(**{"compression.type": "none"})
+    # The records are small, so that the 100,000 which the command may hold for a commit are too.
     for n in range(200):
-        topic.write([{"value": bytes(10_000)}] * 200, partition=n, producer=producer)
+        topic.write([{"value": bytes(400)}] * 4000, partition=n, producer=producer)
     with command.following("kafka", topic.name, "-b", kafka.address) as running:
         running.lines(1)
         status, sizes = Path(f"/proc/{running.process.pid}/status"), []
@@ -173,7 +174,7 @@ def test_prefetching_200_partitions_takes_bounded_memory(kafka):
             return len(sizes) > 20 and sizes[-1] == sizes[-20]
 
         wait_for(has_settled, "the queue to fill")
-        assert all(len(running.process.stdout.readline()) == 10_001 for _ in range(200 * 200 - 1))
+        assert all(len(running.process.stdout.readline()) == 401 for _ in range(200 * 4000 - 1))
         has_settled()
     topic.delete()
-    assert sizes[-1] < 200e6, "the topic holds 400 MB"
+    assert sizes[-1] < 200e6, "the topic holds 320 MB"
