@@ -96,12 +96,12 @@ impl Glob {
     }
 
     /// The folder to list, empty or ending in a slash, or `None` if the pattern names one path.
-    pub(super) fn root(&self) -> Option<&[u8]> {
+    pub(crate) fn root(&self) -> Option<&[u8]> {
         self.root.map(|length| &self.pattern[..length])
     }
 
     /// Whether anything below `folder`, which ends in a slash, is shallow enough to match.
-    pub(super) fn reaches_into(&self, folder: &[u8]) -> bool {
+    pub(crate) fn reaches_into(&self, folder: &[u8]) -> bool {
         self.slashes
             .is_none_or(|most| folder.iter().filter(|&&b| b == b'/').count() <= most)
     }
