@@ -14,6 +14,7 @@ import apache_beam as beam
 import pytest
 
 import wellhead
+from support.children import POWERLESS
 from support.command import COMMAND, following, run
 from support.pipelines import elements
 from support.servers import wait_for
@@ -171,6 +172,51 @@ def test_a_failing_file_does_not_keep_others_from_being_forgotten():
     assert load() == b"in/report\n"
 
 
+def test_a_file_that_takes_the_name_of_one_that_exec_deleted_is_new():
+    for _ in range(3):
+        make("report.csv")
+        assert once("--retention=listed", "--exec", "rm", "-v").stdout.count(b"report.csv") == 1
+
+
+def test_a_file_that_grew_after_one_run_has_settled_by_a_later_one():
+    make("a")
+    assert once("--settle=1h").stdout == b""
+    Path("in/a").write_text("longer")
+    time.sleep(0.3)
+    assert once("--settle=0.2").stdout == b"in/a\n"
+
+
+def test_a_file_that_grows_settles_while_the_program_of_another_keeps_failing():
+    make("bad")
+    time.sleep(0.6)
+    make("slow")
+    assert once("--settle=1h").stdout == b""
+    Path("in/slow").write_text("longer")
+    script = 'test "$0" != in/bad && touch done'
+    with watching("--settle=0.5", "--exec", "sh", "-c", script, stderr=subprocess.DEVNULL):
+        wait_for(Path("done").exists, "the second file", 30)
+
+
+def test_a_pipe_is_passed_over_with_a_warning():
+    make("a")
+    os.mkfifo("in/pipe")
+    done = once("--exec", "echo")
+    assert (done.stdout, b'"in/pipe" is a pipe' in done.stderr) == (b"in/a\n", True)
+
+
+@pytest.mark.parametrize(
+    "option", ["--exclude=_old", "--exclude=_old/*", "--exclude=**old/**", "--skip-temporary"]
+)
+def test_a_folder_that_is_left_out_is_not_entered(option):
+    os.mkdir("in/_old", 0)
+    make("a")
+    done = subprocess.run(
+        [*POWERLESS, COMMAND, "watch", "in/**", "--once", option], capture_output=True
+    )
+    os.rmdir("in/_old")
+    assert (done.stdout, done.stderr) == (b"in/a\n", b"")
+
+
 def test_a_folder_may_appear_later_and_have_brackets_in_its_name():
     assert run("watch", "d[1]", "--state=db", "--once").stdout == b""
     make("a")
@@ -190,9 +236,7 @@ def test_files_are_selected_and_settle():
 def test_an_unreadable_folder_is_warned_of_and_stops_nothing():
     os.mkdir("in/locked", 0)
     make("a")
-    # Root may read anything, unless it gives that up.
-    powerless = ["setpriv", "--bounding-set=-all", "--inh-caps=-all"] * (os.getuid() == 0)
-    done = subprocess.run([*powerless, COMMAND, "watch", "in/**", "--polls=2"], capture_output=True)
+    done = subprocess.run([*POWERLESS, COMMAND, "watch", "in/**", "--polls=2"], capture_output=True)
     os.chmod("in/locked", 0o700)
     assert (done.returncode, done.stdout) == (0, b"in/a\n")
     assert done.stderr.count(b'Cannot read "in/locked/"') == 1

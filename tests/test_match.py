@@ -111,6 +111,20 @@ def test_without_deduplication_each_poll_has_its_own_tick_and_window(folder, pat
     ]
 
 
+def test_without_deduplication_the_watermark_waits_at_the_next_tick(folder):
+    put(folder / "a")
+    with observers.residuals() as bundles:
+        elements(lambda p: p | MatchContinuously(folder / "*", 10, False, 1000, 1025))
+    assert observers.watermarks(bundles) == [1_010_000_000, 1_020_000_000]
+
+
+def test_the_last_poll_of_a_run_promises_nothing_of_the_next_run(folder, state):
+    put(folder / "a")
+    for start in [1000, 1001]:
+        match = MatchContinuously(folder / "*", 10, False, start, start + 1, state=state)
+        assert [micros for _, micros in timed(lambda p, m=match: p | m)] == [start * 1_000_000]
+
+
 def test_it_runs_until_the_stop_timestamp_and_finds_what_arrives_meanwhile(folder):
     stop = time.time() + 6
     transform = MatchContinuously(folder / "*", 1, stop_timestamp=stop)

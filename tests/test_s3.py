@@ -1,6 +1,7 @@
 """`s3://` patterns, on a real MinIO."""
 
 import os
+import re
 import time
 import urllib.parse
 from pathlib import Path
@@ -65,6 +66,68 @@ def test_paging_throttling_and_an_outage_lose_nothing(bucket, journal):
         assert metrics(p.run())["retries"] >= 2
     assert next(faults, None) is None
     assert journal.values("out") == names
+
+
+def dated(seconds):
+    """Lists the objects in `seconds` at those times, in whole seconds as Amazon's S3 does."""
+
+    def redate(found):
+        moment = time.strftime("%Y-%m-%dT%H:%M:%S.000Z", time.gmtime(seconds[found[2].decode()]))
+        return found[1] + moment.encode()
+
+    return lambda body: re.sub(rb"(<Key>(\w+)</Key><LastModified>)[^<]*", redate, body)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{"match_updated_files": True}, {"retention": "recent"}, {"retention": "listed"}],
+    ids=str,
+)
+def test_an_object_that_is_overwritten_within_a_second_is_new(arguments, bucket, state):
+    with s3.proxy(bucket.port, rewrite=dated({"a": time.time()})) as proxy:
+        options = bucket.options(proxy.server_port)
+        for body in [b"one", b"two"]:
+            bucket.client.put_object(Bucket=bucket.name, Key="a", Body=body)
+            runs = [keys(bucket, "*", options, state=state, **arguments) for _ in range(2)]
+            assert runs == [["a"], []]
+
+
+def test_the_cursor_does_not_pass_an_upload_that_is_dated_by_its_start(bucket, state):
+    client, large = bucket.client, {"Bucket": bucket.name, "Key": "large"}
+    large["UploadId"] = client.create_multipart_upload(**large)["UploadId"]
+    part = {"PartNumber": 1, "ETag": client.upload_part(PartNumber=1, Body=b"a", **large)["ETag"]}
+    bucket.put("small")
+    times = {"large": time.time() - 3000, "small": time.time() - 60}
+    with s3.proxy(bucket.port, rewrite=dated(times)) as proxy:
+        options = bucket.options(proxy.server_port)
+        assert keys(bucket, "*", options, state=state, retention="recent") == ["small"]
+        client.complete_multipart_upload(MultipartUpload={"Parts": [part]}, **large)
+        assert keys(bucket, "*", options, state=state, retention="recent") == ["large"]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        (503, b"<Error><Code>SlowDown</Code></Error>"),
+        (200, b"<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>"),
+        (200, b"<ListBucketResult><Contents><Key>a"),
+    ],
+    ids=["an error", "no way on", "cut short"],
+)
+def test_a_page_that_fails_forgets_nothing(page, bucket, state):
+    bucket.put("a")
+    listed = {"state": state, "retention": "listed", "retry": 0}
+    assert keys(bucket, "*", **listed) == ["a"]
+    with s3.proxy(bucket.port, lambda _: page) as proxy, pytest.raises(ConnectionError):
+        keys(bucket, "*", bucket.options(proxy.server_port), **listed)
+    assert keys(bucket, "*", **listed) == []
+
+
+def test_the_pages_of_an_excluded_folder_are_passed_over(bucket):
+    bucket.put("a", *(f"old/{n}" for n in range(2100)), "old/é", "old0", "z/b")
+    with s3.proxy(bucket.port) as proxy:
+        found = keys(bucket, "**", bucket.options(proxy.server_port), exclude="old")
+    assert (found, len(proxy.requests)) == (["a", "old0", "z/b"], 2)
 
 
 def test_markers_and_state_work_and_no_secret_is_stored_or_shown(bucket, state, caplog):

@@ -37,6 +37,14 @@ class Bucket:
         for key in keys:
             client.put_object(Bucket=self.name, Key=key, Body=b"" if key.endswith("/") else b"abc")
 
+    def variables(self, port=None):
+        """The environment in which the command finds it."""
+        return {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{port or self.port}",
+            "AWS_ACCESS_KEY_ID": KEY_ID,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+        }
+
     def options(self, port=None):
         return {
             "s3_endpoint_url": f"http://127.0.0.1:{port or self.port}",
@@ -88,17 +96,20 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                 answer = response.status, response.read()
         self.send_response(answer[0])
         self.end_headers()
-        self.wfile.write(answer[1])
+        self.wfile.write(self.server.rewrite(answer[1]))
 
     def log_message(self, *_):
         pass
 
 
 @contextlib.contextmanager
-def proxy(port, disturb=lambda request: None):
-    """Passes a request on, unless `disturb` gives a status and a body for it, or `"hang up"`."""
+def proxy(port, disturb=lambda request: None, rewrite=lambda body: body):
+    """Passes a request on, unless `disturb` gives a status and a body for it, or `"hang up"`.
+
+    The body of each answer goes through `rewrite`.
+    """
     with http.server.HTTPServer(("127.0.0.1", 0), _Relay) as relay:
-        relay.to, relay.disturb, relay.requests = port, disturb, []
+        relay.to, relay.disturb, relay.rewrite, relay.requests = port, disturb, rewrite, []
         threading.Thread(target=relay.serve_forever, args=(0.05,), daemon=True).start()
         try:
             yield relay

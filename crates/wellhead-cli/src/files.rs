@@ -3,7 +3,9 @@
 use std::os::unix::ffi::OsStrExt;
 
 use wellhead::files::s3::{self, S3Files, S3Settings};
-use wellhead::files::{FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Settle, Visit};
+use wellhead::files::{
+    Coverage, FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Scope, Settle, Visit,
+};
 use wellhead::watch::{OutputCodec, PollFn, Promise, Round};
 use wellhead::{Error, ErrorKind, Result};
 
@@ -16,8 +18,13 @@ struct Storage(Box<dyn Lister<File = FileMetadata> + Sync>);
 impl Lister for Storage {
     type File = FileMetadata;
 
-    fn list(&self, pattern: &[u8], visit: &mut Visit<'_, FileMetadata>) -> Result<()> {
-        self.0.list(pattern, visit)
+    fn list_within(
+        &self,
+        pattern: &[u8],
+        scope: &Scope<'_>,
+        visit: &mut Visit<'_, FileMetadata>,
+    ) -> Result<Coverage> {
+        self.0.list_within(pattern, scope, visit)
     }
 
     fn exists(&self, path: &[u8]) -> Result<bool> {

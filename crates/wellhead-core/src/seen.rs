@@ -133,6 +133,17 @@ impl SeenSet {
         Self { hashes, times }
     }
 
+    /// This set less the hashes `removed`, and with `added`, which holds no hash of this set.
+    pub(crate) fn exchanging(
+        &self,
+        removed: Vec<u128>,
+        added: impl IntoIterator<Item = (u128, Timestamp)>,
+    ) -> Self {
+        let mut keys: Vec<_> = self.without(&Self::of(removed)).chain(added).collect();
+        keys.sort_by_key(|&(hash, _)| hash);
+        Self::restored(keys)
+    }
+
     /// The set of `keys`, which ascend. The maximum stands for no time.
     pub(crate) fn restored(keys: Vec<(u128, Timestamp)>) -> Self {
         let timed = keys.iter().any(|&(_, time)| time < Timestamp::MAX);

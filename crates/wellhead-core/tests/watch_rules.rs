@@ -294,3 +294,55 @@ fn transient_errors_back_off_up_to_the_limit_and_others_fail_at_once() {
     let jittered = spec.retry(&initial(&spec), &transient, at(0), Ticket(0));
     assert_eq!(jittered.unwrap().resume.due.micros(), 100_000);
 }
+
+#[test]
+fn a_clock_that_is_set_back_before_the_start_costs_one_interval_once_polling_has_begun() {
+    for cadence in [Cadence::Pause, Cadence::Ticks] {
+        let spec = WatchSpec {
+            cadence,
+            start: Some(at(500)),
+            ..WatchSpec::every(SECOND)
+        };
+        let first = poll(&spec, &initial(&spec), at(500), 0..0).residual;
+        let waiting = spec.rescheduled(&first.unwrap(), at(10));
+        let second = poll(&spec, &waiting, at(11), 0..0).residual.unwrap();
+        assert_eq!((waiting.resume.due, second.resume.due), (at(11), at(12)));
+    }
+}
+
+#[test]
+fn a_round_that_is_put_back_keeps_the_cursor_that_finds_it_again() {
+    let spec = WatchSpec::every(SECOND);
+    let round = |from: &Polling| {
+        let page = |round: &mut Round<'_, i64>| {
+            let page = round.cursor().map_or(0, |cursor| cursor[0]);
+            round.offer(&[page], at(0), || page.into());
+            round.set_cursor(vec![page + 1]);
+            Ok(Promise::Inferred)
+        };
+        let polled = spec.round(from, &Number, || Ok(at(0).into()), Ticket(0), page);
+        polled.unwrap()
+    };
+    let from = initial(&spec);
+    let put_back = spec.only(&from, &round(&from), &[], at(0).into(), Ticket(0));
+    let again = round(&put_back.unwrap().residual.unwrap());
+    assert_eq!(again.outputs[0].value, 0);
+}
+
+#[test]
+fn a_poll_without_remarks_is_answered_as_protocol_1_has_it() {
+    let spec = WatchSpec::every(SECOND);
+    let poll = |round: &mut Round<'_, i64>| {
+        relay::ask(round, |question| {
+            let (answer, outputs) = relay::answer(question, |_| Ok(Promise::Complete))?;
+            // Each is between the head of its frame and a checksum.
+            let question_body = [&[1, 0][..], &[0; 8], &[0, 0, 0, 0]].concat();
+            assert_eq!(question[4..question.len() - 4], question_body);
+            assert_eq!(answer[4..answer.len() - 4], [2, 0, 0, 0, 0, 0]);
+            Ok((answer, outputs))
+        })
+    };
+    let clocks = || Ok(at(0).into());
+    let polled = spec.round(&initial(&spec), &Number, clocks, Ticket(0), poll);
+    assert!(polled.unwrap().residual.is_none());
+}

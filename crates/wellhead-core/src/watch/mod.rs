@@ -4,6 +4,7 @@ mod hash;
 mod held;
 #[doc(hidden)]
 pub mod relay;
+mod remarks;
 mod restriction;
 mod round;
 mod rules;

@@ -5,12 +5,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::remarks::Remarks;
 use super::{Promise, Round};
 use crate::codec::{Kind, Reader, Writer};
 use crate::seen::SeenSet;
 use crate::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
-/// The head of an answer. The time and key of each output follow it, then the keys listed again.
+/// The head of an answer. The time and key of each output follow it, then the keys listed again,
+/// then the remarks if the poll made any.
 #[derive(Serialize, Deserialize)]
 struct Answer {
     promise: Promise,
@@ -59,6 +61,8 @@ pub fn ask<O>(
         .map(hash)
         .collect();
     (round.cursor, round.dropped, round.skipped) = (head.cursor, head.dropped, head.skipped);
+    // Remarks that cannot be read are left over, which `finish` refuses.
+    round.remarks = reader.take().unwrap_or_default();
     reader.finish().map(|()| head.promise)
 }
 
@@ -90,6 +94,9 @@ pub fn answer<O>(
     );
     answer.put_packed(outputs.iter().map(|&(_, hash)| hash));
     answer.put_packed(round.listed_again.iter().map(|hash| hash.to_le_bytes()));
+    if round.remarks != Remarks::default() {
+        answer.put(&round.remarks)?;
+    }
     let values = outputs.into_iter().map(|(output, _)| output.value);
     Ok((answer.finish(), values.collect()))
 }

@@ -23,7 +23,7 @@ pub struct Polling {
     /// The next round's place in the schedule, which a retry does not move.
     pub(super) tick: Timestamp,
     pub(super) hash: KeyHash,
-    /// The latest event time that was emitted, under the timestamp cursor.
+    /// The timestamp cursor: the latest event time that was emitted, unless a poll limited it.
     pub(super) newest: Option<Timestamp>,
     /// The poll function's own position.
     pub(super) cursor: Option<Vec<u8>>,

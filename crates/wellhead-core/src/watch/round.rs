@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::remarks::Remarks;
 use super::{Dedup, KeyHash};
 use crate::seen::{Index, SeenSet};
 use crate::{Result, Timestamp, Timestamped};
@@ -93,6 +94,7 @@ pub struct Round<'a, O> {
     pub(super) dropped: usize,
     pub(super) skipped: usize,
     pub(super) cursor: Option<Vec<u8>>,
+    pub(super) remarks: Remarks,
     /// Each with the hash of its key. As bytes it leaves the pair aligned as the output is, so the
     /// outputs can be taken out in place.
     pub(super) outputs: Vec<(Timestamped<O>, [u8; 16])>,
@@ -109,6 +111,7 @@ impl<'a, O> Round<'a, O> {
             dropped: 0,
             skipped: 0,
             cursor: None,
+            remarks: Remarks::default(),
             outputs: Vec::new(),
         }
     }
@@ -140,6 +143,7 @@ impl<'a, O> Round<'a, O> {
     /// Stores a position for later polls, such as a page token. It is committed with the outputs.
     pub fn set_cursor(&mut self, cursor: Vec<u8>) {
         self.cursor = Some(cursor);
+        self.remarks.cursor_skips_nothing = false;
     }
 
     /// Whether `key` is remembered from an earlier round.
@@ -186,10 +190,13 @@ impl<'a, O> Round<'a, O> {
         self.try_offer_hashed(self.hash_of(key), build)
     }
 
-    /// The hash by which `key` is remembered.
+    /// The hash by which `key` is remembered, if keys are.
     #[doc(hidden)]
     pub fn hash_of(&self, key: &[u8]) -> u128 {
-        self.terms.hash.of(key)
+        match self.terms.dedup {
+            Dedup::Off => 0,
+            _ => self.terms.hash.of(key),
+        }
     }
 
     /// Speeds up the offers of a few dozen hashes that are about to be made.

@@ -1,13 +1,20 @@
 //! The rules that take an input from one round to the next.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::held::Held;
+use super::remarks::Remarks;
 use super::round::Terms;
 use super::{Cadence, Clocks, Dedup, OutputCodec, Outputs, Polling, Promise, Round, WatchSpec};
 use crate::retry::{Failing, LONGEST_PAUSE};
 use crate::seen::SeenSet;
 use crate::{Error, ErrorKind, Result, Resume, Ticket, Timestamp, Timestamped};
+
+/// An input that comes of an aggregate in the global window lies this near the maximum. No clock has
+/// put its watermark there.
+const END_OF_TIME: Duration = Duration::from_secs(2 * 24 * 3600);
 
 /// The result of a round.
 #[derive(Debug)]
@@ -30,6 +37,8 @@ pub struct Polled<O> {
     keys: Vec<u128>,
     /// How those keys are kept.
     dedup: Dedup,
+    /// Whether the new cursor holds even if outputs are put back.
+    cursor_skips_nothing: bool,
 }
 
 impl<O> Polled<O> {
@@ -53,6 +62,7 @@ impl<O> Polled<O> {
             last: None,
             keys: Vec::new(),
             dedup: Dedup::Off,
+            cursor_skips_nothing: false,
         }
     }
 
@@ -60,7 +70,7 @@ impl<O> Polled<O> {
     pub(super) fn key(&self, index: usize) -> Option<(u128, Timestamp)> {
         Some((
             *self.keys.get(index)?,
-            self.dedup.key_time(self.outputs.get(index)?),
+            self.dedup.key_time(self.outputs.get(index)?.timestamp),
         ))
     }
 }
@@ -93,13 +103,15 @@ impl<I> WatchSpec<I> {
         })
     }
 
-    /// The same work, due no later than one pause from `now` once the start has passed.
+    /// The same work, due no later than one pause from `now`, unless it is waiting for the start.
     pub fn rescheduled(&self, polling: &Polling, now: Timestamp) -> Polling {
         let mut same = polling.clone();
         if polling.failing.is_some() {
             same.resume.due = polling.resume.due_within(now, LONGEST_PAUSE);
-        } else if self.cadence == Cadence::Pause {
-            let from = self.start.map_or(now, |start| start.max(now));
+        } else {
+            // Each round moves the tick on, so a later one shows that the start has come.
+            let awaited = self.start.filter(|&start| polling.tick <= start);
+            let from = awaited.map_or(now, |start| start.max(now));
             same.resume.due = polling.resume.due_within(from, self.interval);
         }
         same
@@ -119,6 +131,7 @@ impl<I> WatchSpec<I> {
         let mut next = from.clone();
         next.failing = None;
         let mut keys = Vec::new();
+        let (mut cursor_skips_nothing, mut stamped_by_poll) = (false, false);
         let (outputs, held, (dropped, skipped)) = match &from.held {
             Some(held) => {
                 let (outputs, rest) = held.take(self.max_outputs, codec)?;
@@ -128,6 +141,8 @@ impl<I> WatchSpec<I> {
                 let mut round = self.open_round(from, clocks()?.wall)?;
                 let promise = poll(&mut round)?;
                 let dropped = (round.dropped, round.skipped);
+                cursor_skips_nothing = round.remarks.cursor_skips_nothing;
+                stamped_by_poll = round.remarks.stamped_by_poll;
                 let (mut outputs, watermark) =
                     self.close_round(round, promise, &mut next, &mut keys);
                 let later = outputs.split_off(self.max_outputs.min(outputs.len()));
@@ -147,10 +162,19 @@ impl<I> WatchSpec<I> {
             skipped,
             keys,
             dedup: self.dedup,
+            cursor_skips_nothing,
             ..Polled::unpolled(outputs.into(), None)
         };
         let emitted = !polled.outputs.is_empty();
-        self.conclude(polled, emitted, (from, next), held, clocks()?, ticket)
+        let mut polled = self.conclude(polled, emitted, (from, next), held, clocks()?, ticket)?;
+        if let Some(next) = &mut polled.residual
+            && stamped_by_poll
+            && self.cadence == Cadence::Ticks
+            && next.held.is_none()
+        {
+            next.resume.watermark = next.resume.watermark.max(next.tick);
+        }
+        Ok(polled)
     }
 
     /// Like [`Self::round`], but an error that is to be retried comes with a round that only waits.
@@ -175,7 +199,7 @@ impl<I> WatchSpec<I> {
     }
 
     /// The round `polled` on `from`, had it found only the outputs at `done`. The others are found
-    /// again by the next poll, which gets the same cursor.
+    /// again by the next poll, which gets the same cursor, unless the new one skips nothing.
     pub fn only<O>(
         &self,
         from: &Polling,
@@ -184,23 +208,21 @@ impl<I> WatchSpec<I> {
         now: Clocks,
         ticket: Ticket,
     ) -> Result<Polled<O>> {
-        let mut added: Vec<_> = done.iter().filter_map(|&i| polled.key(i)).collect();
-        added.sort_unstable();
-        added.dedup();
+        let after = (polled.residual.as_ref().or(polled.last.as_ref())).unwrap_or(from);
         let mut next = from.clone();
         next.failing = None;
-        let hashes = || added.iter().map(|&(hash, _)| hash).collect::<Vec<_>>();
+        if polled.cursor_skips_nothing {
+            next.cursor.clone_from(&after.cursor);
+        }
+        next.newest = from.newest.min(after.newest);
+        let done_keys = done.iter().filter_map(|&index| polled.key(index));
+        let done_keys: BTreeMap<_, _> = done_keys.collect();
         next.seen = Arc::new(match self.dedup {
-            Dedup::TimestampCursor { .. } => from.seen.with_retiring(&added, Timestamp::MIN),
-            Dedup::Off | Dedup::AllKeys => from.seen.with(&hashes()),
-            Dedup::WhileListed => {
-                let after = polled
-                    .residual
-                    .as_ref()
-                    .or(polled.last.as_ref())
-                    .unwrap_or(from);
-                let gone = SeenSet::restored(from.seen.without(&after.seen).collect());
-                SeenSet::restored(from.seen.without(&gone).collect()).with(&hashes())
+            // The timestamp cursor has not moved on, so the keys that it retired are needed again.
+            Dedup::TimestampCursor { .. } => from.seen.exchanging(Vec::new(), done_keys),
+            Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => {
+                let put_back = (polled.keys.iter()).filter(|key| !done_keys.contains_key(key));
+                after.seen.exchanging(put_back.copied().collect(), [])
             }
         });
         let held = from.held.as_deref().cloned().unwrap_or(Held {
@@ -235,7 +257,7 @@ impl<I> WatchSpec<I> {
         next.tick = from.tick + self.interval;
         let due = match self.cadence {
             Cadence::Pause => now.wall + self.interval,
-            Cadence::Ticks => next.tick,
+            Cadence::Ticks => next.tick.min(now.wall + self.interval),
         };
         next.resume = from.resume.next(ticket, due, watermark);
         if next.held.is_some() || watermark < Timestamp::MAX {
@@ -306,7 +328,12 @@ impl<I> WatchSpec<I> {
     ) -> (Vec<Timestamped<O>>, Timestamp) {
         // A first round may find millions, so nothing of their size is kept for longer than it must be.
         drop(round.keys);
-        let mut keyed = round.outputs;
+        let (mut keyed, remarks) = (round.outputs, round.remarks);
+        if remarks.stamped_by_poll && next.resume.watermark < Timestamp::MAX - END_OF_TIME {
+            for (output, _) in &mut keyed {
+                output.timestamp = output.timestamp.max(next.resume.watermark);
+            }
+        }
         if !keyed.is_sorted_by_key(|(output, _)| output.timestamp) {
             keyed.sort_by_key(|(output, _)| output.timestamp);
         }
@@ -316,16 +343,25 @@ impl<I> WatchSpec<I> {
         let mut outputs: Vec<_> = keyed.into_iter().map(|(output, _)| output).collect();
         outputs.shrink_to_fit();
         next.newest = match self.dedup {
-            Dedup::TimestampCursor { .. } => next.newest.max(outputs.last().map(|o| o.timestamp)),
+            Dedup::TimestampCursor { .. } => {
+                let emitted = outputs.last().map(|output| output.timestamp);
+                self.timestamp_cursor_after(&round.terms, &remarks, emitted)
+            }
             Dedup::Off | Dedup::AllKeys | Dedup::WhileListed => None,
         };
         let floor = self.dedup.floor(next.newest);
-        if self.dedup == Dedup::WhileListed {
+        if self.dedup == Dedup::WhileListed && !remarks.partial {
             next.seen = Arc::new(SeenSet::of(round.listed_again));
+        }
+        if !remarks.replaced.is_empty() {
+            let (old, new): (_, Vec<_>) = remarks.replaced.into_iter().unzip();
+            next.seen = Arc::new(next.seen.exchanging(old, new));
         }
         if !keys.is_empty() {
             next.seen = Arc::new(if let Some(floor) = floor {
-                let times = outputs.iter().map(|output| self.dedup.key_time(output));
+                let times = outputs
+                    .iter()
+                    .map(|output| self.dedup.key_time(output.timestamp));
                 let mut added: Vec<_> = keys.iter().copied().zip(times).collect();
                 added.sort_unstable();
                 next.seen.with_retiring(&added, floor)
@@ -348,6 +384,21 @@ impl<I> WatchSpec<I> {
                 .unwrap_or(Timestamp::MIN),
         };
         (outputs, watermark)
+    }
+
+    /// Where the timestamp cursor is after a poll whose latest output has the time `emitted`.
+    fn timestamp_cursor_after(
+        &self,
+        terms: &Terms<'_>,
+        remarks: &Remarks,
+        emitted: Option<Timestamp>,
+    ) -> Option<Timestamp> {
+        let limit = match remarks.cursor_limit {
+            Some(limit) if terms.newest > Some(terms.time) => return Some(limit - self.interval),
+            _ if remarks.partial => Timestamp::MIN,
+            limit => limit.unwrap_or(Timestamp::MAX),
+        };
+        terms.newest.max(emitted.map(|time| time.min(limit)))
     }
 
     /// Whether there is to be no further poll. A round of held outputs is no poll, and decides

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{KeyHash, Termination};
-use crate::{Timestamp, Timestamped};
+use crate::Timestamp;
 
 /// How the interval spaces polls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,8 @@ use crate::{Timestamp, Timestamped};
 pub enum Cadence {
     /// From the end of one poll to the start of the next.
     Pause,
-    /// Poll `n` is due `n` intervals after the start. Missed polls are made up at once.
+    /// Poll `n` is due `n` intervals after the start. Missed polls are made up at once, and none
+    /// waits for more than an interval after the one before it, should the clock be set back.
     Ticks,
 }
 
@@ -36,10 +37,10 @@ pub enum Dedup {
 }
 
 impl Dedup {
-    /// The time that is kept with the key of `output`. The maximum stands for none.
-    pub(super) fn key_time<O>(self, output: &Timestamped<O>) -> Timestamp {
+    /// The time that is kept with the key of an output at `time`. The maximum stands for none.
+    pub(super) fn key_time(self, time: Timestamp) -> Timestamp {
         match self {
-            Self::TimestampCursor { .. } => output.timestamp,
+            Self::TimestampCursor { .. } => time,
             Self::Off | Self::AllKeys | Self::WhileListed => Timestamp::MAX,
         }
     }

@@ -10,8 +10,8 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyList;
 use wellhead::files::s3::{self, S3Files, S3Settings};
 use wellhead::files::{
-    EmptyMatch, FileMetadata, Found, Glob, Lister, LocalFiles, MatchFiles, Novelty, Selection,
-    Settle, Visit,
+    Coverage, EmptyMatch, FileMetadata, Found, Glob, Lister, LocalFiles, MatchFiles, Novelty,
+    Scope, Selection, Settle, Visit,
 };
 use wellhead::{Error, ErrorKind, Result, Timestamp};
 use wellhead_python::boundary::{in_python, raise};
@@ -129,9 +129,14 @@ impl AnyFiles {
 impl Lister for AnyFiles {
     type File = Output;
 
-    fn list(&self, pattern: &[u8], visit: &mut Visit<'_, Output>) -> Result<()> {
+    fn list_within(
+        &self,
+        pattern: &[u8],
+        scope: &Scope<'_>,
+        visit: &mut Visit<'_, Output>,
+    ) -> Result<Coverage> {
         if let Some(lister) = self.native(pattern)? {
-            return lister.list(pattern, &mut |path, describe| {
+            return lister.list_within(pattern, scope, &mut |path, describe| {
                 visit(path, &mut || {
                     Ok(describe()?.map(|found| found.map(Output::File)))
                 })
@@ -149,10 +154,12 @@ impl Lister for AnyFiles {
                     size,
                     modified: Timestamp::from_micros(modified),
                     changed: None,
+                    etag: None,
+                    birth: None,
                 }))
             })?;
         }
-        Ok(())
+        Ok(Coverage::default())
     }
 
     fn exists(&self, path: &[u8]) -> Result<bool> {

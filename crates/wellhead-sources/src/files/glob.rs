@@ -4,6 +4,7 @@
 //! also match a slash, braces are plain text, and nothing can be escaped.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use regex::Regex;
 use wellhead_core::{Error, ErrorKind, Result};
@@ -28,6 +29,9 @@ pub struct Glob {
     only_star: Option<usize>,
     /// The most slashes that a match can have, unless `**` makes that any number.
     slashes: Option<usize>,
+    /// Matches every start of a match. It is compiled when a folder is first asked about, and is
+    /// `None` if it is too large.
+    starts: OnceLock<Option<Regex>>,
 }
 
 impl Glob {
@@ -45,8 +49,8 @@ impl Glob {
         if pattern.ends_with(b"/") || pattern.ends_with(b"\\") {
             full.push(b'*');
         }
-        let (expression, slashes) = translate(&text(&full));
-        let regex = Regex::new(&expression).map_err(|error| {
+        let (parts, slashes) = translate(&text(&full));
+        let regex = Regex::new(&format!(r"(?s)\A{}\z", parts.concat())).map_err(|error| {
             refuse("is too long, or has a [range] whose ends are the wrong way round")
                 .caused_by(error)
         })?;
@@ -67,6 +71,7 @@ impl Glob {
             regex,
             root,
             slashes,
+            starts: OnceLock::new(),
         })
     }
 
@@ -105,6 +110,18 @@ impl Glob {
         self.slashes
             .is_none_or(|most| folder.iter().filter(|&&b| b == b'/').count() <= most)
     }
+
+    /// Whether a path that starts with `folder`, which ends in a slash, can match.
+    pub(super) fn may_match_below(&self, folder: &[u8]) -> bool {
+        let compile = || {
+            let (parts, _) = translate(&text(&self.pattern));
+            let or_end: String = parts.iter().map(|part| format!(r"(?:{part}|\z)")).collect();
+            Regex::new(&format!(r"(?s)\A{or_end}\z")).ok()
+        };
+        self.reaches_into(folder)
+            && (self.starts.get_or_init(compile).as_ref())
+                .is_none_or(|starts| starts.is_match(&text(folder)))
+    }
 }
 
 /// Gives each byte that is not UTF-8 a character of its own, as Python's file names do, so that
@@ -121,12 +138,13 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
     Cow::Owned(chunks.collect())
 }
 
-/// The regular expression of `pattern`, and the most slashes that it can match.
-fn translate(pattern: &str) -> (String, Option<usize>) {
-    let mut expression = String::from(r"(?s)\A");
+/// The regular expression of each wildcard or character of `pattern`, and the most slashes that it can match.
+fn translate(pattern: &str) -> (Vec<String>, Option<usize>) {
+    let mut parts = Vec::new();
     let mut slashes = Some(0);
     let mut rest = pattern;
     while let Some(first) = rest.chars().next() {
+        let mut expression = String::new();
         let (length, may_be_slash) = if rest.starts_with("**") {
             expression.push_str(".*");
             slashes = None;
@@ -146,9 +164,9 @@ fn translate(pattern: &str) -> (String, Option<usize>) {
         };
         slashes = slashes.map(|count| count + usize::from(may_be_slash));
         rest = &rest[length..];
+        parts.push(expression);
     }
-    expression.push_str(r"\z");
-    (expression, slashes)
+    (parts, slashes)
 }
 
 /// What stands between the brackets, if `text` starts with a closed class. A `]` that comes first

@@ -1,6 +1,8 @@
 //! Watches for files that match a pattern.
 
+mod by_time;
 mod glob;
+mod keys;
 mod lister;
 mod local;
 mod poll;
@@ -8,12 +10,13 @@ mod poll;
 pub mod s3;
 mod selection;
 mod settle;
+mod walk;
 
 #[doc(hidden)]
 pub use glob::Glob;
 pub use lister::FileMetadata;
 #[doc(hidden)]
-pub use lister::{Found, Lister, Visit};
+pub use lister::{Birth, Coverage, Found, Lister, Scope, Visit};
 pub use local::LocalFiles;
 pub(crate) use local::as_path;
 pub(crate) use poll::pattern_id;

@@ -4,21 +4,24 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 use wellhead_core::state::{seal, unseal};
-use wellhead_core::watch::{PollFn, Promise, Round};
-use wellhead_core::{Error, ErrorKind, Result, Timestamp};
+use wellhead_core::watch::{Dedup, PollFn, Promise, Round};
+use wellhead_core::{Error, ErrorKind, Result};
 
+use super::by_time::{ByTime, Census};
+use super::keys::KeyForm;
 use super::settle::{Settling, Unsettled};
-use super::{Found, Lister, Selection, Settle};
+use super::{Coverage, Lister, Scope, Selection, Settle, Visit};
 
 /// What makes a file new, and which event time it gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Novelty {
-    /// Its path. It gets the time of the poll.
+    /// Its path. It gets the time of the poll. Under [`Dedup::WhileListed`], another file at the same
+    /// path is new too.
     Path,
-    /// Its path and modification time. It gets the time of the poll.
+    /// Its path, modification time, size and ETag. It gets the time of the poll.
     Modification,
-    /// Its path and modification time, which is also its event time. For the timestamp cursor.
+    /// The same, and the modification time is its event time. For the timestamp cursor.
     ModificationTime,
 }
 
@@ -64,13 +67,8 @@ pub struct MatchFiles<L> {
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 struct Memory {
     unsettled: Unsettled,
-    /// Under the timestamp cursor: how many files were not kept back, and when the last of them
-    /// changed. A retired key proves nothing, so these are what shows that an old file has arrived.
-    census: Option<(usize, Timestamp)>,
-}
-
-fn key_with_time(path: &[u8], modified: Timestamp) -> Vec<u8> {
-    [path, &modified.micros().to_le_bytes()].concat()
+    /// Under the timestamp cursor.
+    census: Census,
 }
 
 impl Novelty {
@@ -111,79 +109,27 @@ impl<L: Lister> MatchFiles<L> {
         }
     }
 
-    /// Offers files under the timestamp cursor, and gives the watermark.
-    fn offer_by_time(
-        files: Vec<(Vec<u8>, Found<L::File>)>,
-        settling: &mut Settling<'_, L>,
-        census: &mut Option<(usize, Timestamp)>,
-        round: &mut Round<'_, L::File>,
-    ) -> Timestamp {
-        let floor = round.newest().map(|newest| newest - round.lateness());
-        let is_open = |path: &[u8], found: &Found<L::File>, round: &Round<'_, L::File>| {
-            Some(found.modified) >= floor && !round.has_seen(&key_with_time(path, found.modified))
-        };
-        // A newer file that went first would move the cursor past one that has yet to settle.
-        let unsettled = files
-            .iter()
-            .filter(|(path, found)| is_open(path, found, round) && !settling.is_still(path, found));
-        let held_from = unsettled
-            .map(|(_, found)| found.modified)
-            .min()
-            .unwrap_or(Timestamp::MAX);
-
-        let (count_before, changed_before) = census.unwrap_or((usize::MAX, Timestamp::MAX));
-        let (mut count, mut changed, mut newest) = (0, Timestamp::MIN, None);
-        let (mut old, mut arrivals) = (0usize, Vec::new());
-        for (path, found) in files {
-            let open = is_open(&path, &found, round);
-            if open && found.modified >= held_from {
-                continue;
-            }
-            (count, old) = (count + 1, old + usize::from(!open));
-            changed = changed.max(found.changed.unwrap_or(Timestamp::MIN));
-            newest = newest.max(Some(found.modified));
-            round.offer(
-                &key_with_time(&path, found.modified),
-                found.modified,
-                || found.file,
-            );
-            settling.emitted(&path);
-            if Some(found.modified) < floor && found.changed > Some(changed_before) {
-                arrivals.push(path);
-            }
-        }
-        *census = Some((count, changed));
-        let skipped = arrivals.len().max(old.saturating_sub(count_before));
-        if skipped > 0 {
-            round.note_skipped(skipped);
-            let example = arrivals.first().map(|path| String::from_utf8_lossy(path));
-            log::warn!(
-                "{skipped} file(s){} arrived with a modification time behind the timestamp cursor, \
-                 and are skipped. Raise allowed_lateness, or do without the cursor.",
-                example.map_or_else(String::new, |path| format!(", such as {path:?},"))
-            );
-        }
-        // While newer files keep turning up, their times are the best reading of the storage's
-        // clock. A quiet folder follows the poll time, so that its windows close.
-        let clock = newest
-            .filter(|_| newest > round.newest())
-            .unwrap_or(Timestamp::MAX);
-        clock.min(round.time()).min(held_from) - round.lateness()
-    }
-
-    fn check_empty(&self, pattern: &[u8]) -> Result<()> {
+    /// Fails unless `pattern` may match nothing.
+    fn check_empty(&self, pattern: &[u8], coverage: &Coverage) -> Result<()> {
         match self.empty {
-            EmptyMatch::Allow => Ok(()),
-            EmptyMatch::AllowIfWildcard if pattern.contains(&b'*') => Ok(()),
-            _ => Err(Error::new(
+            EmptyMatch::Allow => return Ok(()),
+            EmptyMatch::AllowIfWildcard if pattern.contains(&b'*') => return Ok(()),
+            EmptyMatch::AllowIfWildcard | EmptyMatch::Disallow => {}
+        }
+        let pattern = String::from_utf8_lossy(pattern);
+        Err(match &coverage.gap {
+            Some(gap) => Error::new(
+                ErrorKind::Transient,
+                format!("cannot tell whether anything matches {pattern}: {gap}"),
+            ),
+            None => Error::new(
                 ErrorKind::Configuration,
                 format!(
-                    "Empty match for pattern {}. Set empty_match_treatment to ALLOW to wait for \
-                     files.",
-                    String::from_utf8_lossy(pattern)
+                    "Empty match for pattern {pattern}. Set empty_match_treatment to ALLOW to wait \
+                     for files."
                 ),
-            )),
-        }
+            ),
+        })
     }
 }
 
@@ -202,60 +148,74 @@ impl<L: Lister> PollFn for MatchFiles<L> {
             settle: &self.settle,
             lister: &self.lister,
             now,
-            before: &before.unsettled,
+            before: before.unsettled.clone(),
             after: Unsettled::new(),
             marked: HashMap::new(),
         };
-        let (mut matched, mut by_time) = (false, Vec::new());
-        self.lister.list(&selected.listing, &mut |path, describe| {
+        let form = KeyForm::of(self.novelty, round.dedup());
+        let mut by_time =
+            (self.novelty == Novelty::ModificationTime).then(|| ByTime::new(before.census, round));
+        let scope = Scope {
+            enters: &|folder| !selected.excludes_folder(folder),
+            thorough: by_time.is_some() || round.dedup() == Dedup::WhileListed,
+            had_files: round.follows_outputs() || !before.unsettled.is_empty(),
+            tells_versions_apart: form != KeyForm::Path,
+        };
+        let mut matched = false;
+        let visit: &mut Visit<'_, L::File> = &mut |path, describe| {
             if !selected.includes(path) || selected.excludes(path) {
                 return Ok(());
             }
             // A path that was seen costs no further call to the storage.
-            if self.novelty == Novelty::Path && round.offer_again(path) {
+            if form == KeyForm::Path && round.offer_again(path) {
                 matched = true;
                 return Ok(());
             }
-            let marked = settling.is_marked(path)?;
-            let Some(found) = describe()? else {
+            let Some(mut found) = describe()? else {
                 return Ok(());
             };
             matched = true;
-            let key = match self.novelty {
-                Novelty::Path => path.to_vec(),
-                Novelty::Modification
-                    if round.offer_again(&key_with_time(path, found.modified)) =>
-                {
+            let mut key = form.unseen_key(path, &found, round);
+            if key.is_some() && matches!(self.settle, Settle::Marker(_)) {
+                if !settling.is_marked(path)? {
                     return Ok(());
                 }
-                Novelty::Modification => key_with_time(path, found.modified),
-                Novelty::ModificationTime => {
-                    by_time.extend(marked.then(|| (path.to_vec(), found)));
+                // It may have grown before the marker came.
+                let Some(whole) = describe()? else {
                     return Ok(());
-                }
-            };
-            if marked && settling.is_still(path, &found) {
+                };
+                (key, found) = (Some(form.key(path, &whole)), whole);
+            }
+            if let Some(by_time) = &mut by_time {
+                by_time.add(path, key, found, round);
+            } else if let Some(key) = key
+                && settling.is_still(path, &found)
+            {
                 round.offer(&key, now, || found.file);
                 settling.emitted(path);
             }
             Ok(())
-        })?;
+        };
+        let coverage = self.lister.list_within(&selected.listing, &scope, visit)?;
         if !matched {
-            self.check_empty(pattern)?;
+            self.check_empty(pattern, &coverage)?;
         }
-        let mut census = before.census;
-        let watermark = match self.novelty {
-            Novelty::ModificationTime => {
-                Self::offer_by_time(by_time, &mut settling, &mut census, round)
+        if coverage.gap.is_some() {
+            round.note_partial();
+        }
+        let (watermark, census) = match by_time {
+            Some(by_time) => by_time.offer(&coverage, &mut settling, round),
+            None => {
+                round.note_stamped_by_poll();
+                (now, before.census)
             }
-            Novelty::Path | Novelty::Modification => now,
         };
         let after = Memory {
-            unsettled: settling.after,
+            unsettled: settling.finish(coverage.gap.is_some()),
             census,
         };
         if after != before {
-            round.set_cursor(seal(&after)?);
+            round.set_notes(seal(&after)?);
         }
         Ok(Promise::Watermark(watermark))
     }

@@ -137,6 +137,21 @@ impl Selected {
 
     /// Whether a path is left out, whatever asks for it.
     pub(crate) fn excludes(&self, path: &[u8]) -> bool {
+        self.has_rule_against(path)
+            || (self.own_files.iter()).any(|own| belongs_to(as_path(path), own) == Some(true))
+    }
+
+    /// Whether all that is below `folder` is left out. It is below the root, and ends in a slash.
+    pub(super) fn excludes_folder(&self, folder: &[u8]) -> bool {
+        let below = folder.get(self.root..).unwrap_or(folder);
+        // As `old/*` and `**/tmp/**` do.
+        let takes_any_name = |rule: &Glob| rule.pattern().ends_with(b"*") && rule.matches(below);
+        self.has_rule_against(folder.strip_suffix(b"/").unwrap_or(folder))
+            || (self.exclude.iter())
+                .any(|rule| rule.pattern().contains(&b'/') && takes_any_name(rule))
+    }
+
+    fn has_rule_against(&self, path: &[u8]) -> bool {
         let below = path.get(self.root..).unwrap_or(path);
         let folders = || memchr::memchr_iter(b'/', below).map(|slash| &below[..slash]);
         (self.exclude.iter()).any(|rule| {
@@ -144,9 +159,5 @@ impl Selected {
                 .chain([below])
                 .any(|part| rule_matches(rule, part))
         }) || (self.skip_temporary && below.split(|&byte| byte == b'/').any(is_temporary))
-            || self
-                .own_files
-                .iter()
-                .any(|own| belongs_to(as_path(path), own) == Some(true))
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use wellhead_core::watch::KeyHash;
 use wellhead_core::{Result, Timestamp};
 
+use super::lister::WHOLE_SECONDS;
 use super::{Found, Lister, name_start};
 
 /// What shows that a file is complete.
@@ -38,10 +39,19 @@ pub(super) struct Settling<'a, L> {
     pub(super) settle: &'a Settle,
     pub(super) lister: &'a L,
     pub(super) now: Timestamp,
-    pub(super) before: &'a Unsettled,
+    /// What the last poll left, less the files that this one has emitted.
+    pub(super) before: Unsettled,
     pub(super) after: Unsettled,
     /// Whether each folder that was asked about has its marker.
     pub(super) marked: HashMap<Vec<u8>, bool>,
+}
+
+/// The latest moment that the storage may have dated `time`.
+fn latest_moment(time: Timestamp) -> Timestamp {
+    match time.micros() % 1_000_000 {
+        0 => time + WHOLE_SECONDS,
+        _ => time,
+    }
 }
 
 impl<L: Lister> Settling<'_, L> {
@@ -71,12 +81,11 @@ impl<L: Lister> Settling<'_, L> {
         let key = KeyHash::Murmur3.of(path);
         let since = match self.before.get(&key) {
             Some(last) if (last.size, last.modified) == (found.size, found.modified) => last.since,
-            Some(_) => self.now,
-            // Without the storage's own account, a job that polls once would never emit anything.
-            None => found
-                .changed
-                .map_or(self.now, |changed| changed.min(self.now)),
+            // Polls may be hours apart, so only the storage can tell when it changed.
+            _ => found.changed.map_or(self.now, latest_moment),
         };
+        // The storage's clock may be ahead, or this one may have been set back.
+        let since = since.min(self.now);
         let (size, modified) = (found.size, found.modified);
         self.after.insert(
             key,
@@ -91,8 +100,20 @@ impl<L: Lister> Settling<'_, L> {
 
     /// Forgets a file that is being emitted.
     pub(super) fn emitted(&mut self, path: &[u8]) {
-        if !self.after.is_empty() {
-            self.after.remove(&KeyHash::Murmur3.of(path));
+        if !self.after.is_empty() || !self.before.is_empty() {
+            let key = KeyHash::Murmur3.of(path);
+            self.before.remove(&key);
+            self.after.remove(&key);
         }
+    }
+
+    /// The files that have yet to settle. After a `partial` listing, those that it missed are among
+    /// them.
+    pub(super) fn finish(mut self, partial: bool) -> Unsettled {
+        if !partial {
+            return self.after;
+        }
+        self.before.append(&mut self.after);
+        self.before
     }
 }

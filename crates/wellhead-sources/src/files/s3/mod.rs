@@ -6,13 +6,16 @@ mod transport;
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use object_store::aws::AmazonS3;
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use tokio::runtime::{self, Runtime};
+use wellhead_core::watch::KeyHash;
 use wellhead_core::{Error, ErrorKind, Result, Timestamp};
 
-use super::{FileMetadata, Found, Glob, Lister, Visit};
+use super::lister::WHOLE_SECONDS;
+use super::{Coverage, FileMetadata, Found, Glob, Lister, Scope, Visit};
 use transport::{Outcome, Trace};
 
 pub use settings::S3Settings;
@@ -20,6 +23,9 @@ pub use settings::S3Settings;
 /// What the patterns and paths of [`S3Files`] start with.
 #[doc(hidden)]
 pub const SCHEME: &str = "s3://";
+
+/// S3 dates a multipart upload by its start, and lists it only from its end.
+const LONGEST_UPLOAD: Duration = Duration::from_secs(3600);
 
 /// Lists objects from the part of a pattern before its first wildcard.
 ///
@@ -141,7 +147,12 @@ impl S3Files {
 impl Lister for S3Files {
     type File = FileMetadata;
 
-    fn list(&self, pattern: &[u8], visit: &mut Visit<'_, FileMetadata>) -> Result<()> {
+    fn list_within(
+        &self,
+        pattern: &[u8],
+        scope: &Scope<'_>,
+        visit: &mut Visit<'_, FileMetadata>,
+    ) -> Result<Coverage> {
         let (name, keys) = parts_of(pattern)?;
         let (bucket, glob) = (self.bucket(name)?, Glob::new(pattern)?);
         let prefix = &keys[..keys.find(['*', '?', '[']).unwrap_or(keys.len())];
@@ -150,8 +161,13 @@ impl Lister for S3Files {
             delimiter: is_flat.then_some("/".into()),
             ..PaginatedListOptions::default()
         };
+        let mut passed = None;
         loop {
             let page = bucket.page(prefix, options.clone())?;
+            let last = page.result.objects.last();
+            let last = last
+                .map(|object| transport::key_of(&object.location))
+                .transpose()?;
             for object in page.result.objects {
                 let url = format!("{SCHEME}{name}/{}", transport::key_of(&object.location)?);
                 // A key that ends in a slash stands for a folder.
@@ -170,13 +186,37 @@ impl Lister for S3Files {
                         size: object.size,
                         modified,
                         changed: Some(modified),
+                        etag: (object.e_tag.as_ref())
+                            .map(|tag| KeyHash::Murmur3.of(tag.as_bytes())),
+                        birth: None,
                     }))
                 })?;
             }
-            match page.page_token {
-                Some(token) if !token.is_empty() => options.page_token = Some(token),
-                _ => return Ok(()),
-            }
+            let Some(token) = page.page_token.filter(|token| !token.is_empty()) else {
+                return Ok(Coverage {
+                    gap: None,
+                    resolution: WHOLE_SECONDS,
+                    backdating: LONGEST_UPLOAD,
+                });
+            };
+            let is_unwanted = |folder: &&str| {
+                let url = format!("{SCHEME}{name}/{folder}");
+                !glob.may_match_below(url.as_bytes()) || !(scope.enters)(url.as_bytes())
+            };
+            let last = last.unwrap_or_default();
+            let slashes = last
+                .match_indices('/')
+                .filter(|&(at, _)| at >= prefix.len());
+            let unwanted = slashes.map(|(at, _)| &last[..=at]).find(is_unwanted);
+            // Keys come in order, so the rest of that folder can be passed over. Each is passed
+            // once, in case the server takes no notice.
+            let end = unwanted.map(|folder| format!("{folder}{}", char::MAX));
+            (options.offset, options.page_token) = if end > passed {
+                passed.clone_from(&end);
+                (end, None)
+            } else {
+                (None, Some(token))
+            };
         }
     }
 

@@ -79,7 +79,10 @@ impl Service {
             [b"<", &found[1], b">", &hex, b"<"].concat()
         };
         // Any other page of XML or HTML would be read as a listing with no keys.
-        let is_listing = memchr::memmem::find(&body, b"<ListBucketResult").is_some();
+        // And one that is cut short with no way to its next page, as the last.
+        let has = |text: &str| memchr::memmem::find(&body, text.as_bytes()).is_some();
+        let is_listing = has("<ListBucketResult")
+            && (!has("<IsTruncated>true") || has("<NextContinuationToken>"));
         let body = if is_listing {
             names.replace_all(&body, in_hex).into_owned()
         } else {
