@@ -147,7 +147,8 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         self._settings = WatchSettings(
             interval=interval_micros,
             termination=plan_of(condition, "termination"),
-            start=start,
+            # Only ticks need the default start, for which a clock that is set back would wait.
+            start=None if dedup and start_timestamp is None else start,
             retention=kept if dedup else None,
             **limits(kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry),
         )
@@ -200,7 +201,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         has_deduplication: with `False`, every poll emits every match.
         start_timestamp: when to poll first. By default, when this transform is built.
         stop_timestamp: stop after `ceil((stop - start) / interval)` polls.
-        match_updated_files: emit a file again when its modification time has changed.
+        match_updated_files: emit a file again when its modification time, size or ETag has changed.
         apply_windowing: put the files into fixed windows of `interval`.
         empty_match_treatment: whether a poll that matches nothing is an error.
         timestamp_cursor: remember only the newest files, and skip any that is older. A file's event
@@ -214,7 +215,7 @@ class MatchContinuously(beam.PTransform[Any, Any]):
         skip_temporary: leave out hidden and temporary names, such as `.a`, `_a` and `a.tmp`.
         allowed_lateness: how much older than the newest a file may be under `timestamp_cursor`.
         retention: which keys are remembered: `"all"`, `"recent"` (the same as `timestamp_cursor`)
-            or `"listed"` (those of the latest poll).
+            or `"listed"` (those of the latest poll; another file of the same name is new).
         max_outputs_per_round: emit no more than this in each interval, oldest first. The rest are
             stored, and polling pauses until they are out.
         max_state_bytes: fail when what is kept for one input would be larger.

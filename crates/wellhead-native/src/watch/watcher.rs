@@ -1,9 +1,11 @@
 //! A Watch's settings and poll function, together.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use wellhead::host::{fresh_ticket, now};
 use wellhead_core::watch::{self, Cadence, Clocks, Dedup, KeyHash, Promise, WatchSpec, relay};
 use wellhead_core::{Result, Timestamp};
@@ -79,6 +81,9 @@ impl Settings<'_> {
     }
 }
 
+/// How many rounds this process has begun.
+static ROUNDS: AtomicU64 = AtomicU64::new(0);
+
 /// Makes the rounds of one Watch.
 #[pyclass(frozen, module = "wellhead._native")]
 pub(crate) struct Watcher {
@@ -87,6 +92,8 @@ pub(crate) struct Watcher {
     coder: OutputCoder,
     /// The user's clock for termination, in microseconds.
     clock: Option<Py<PyAny>>,
+    /// The polls of this process that have yet to return, which `_slow_polls` warns of.
+    running: Py<PyDict>,
 }
 
 impl Watcher {
@@ -104,7 +111,9 @@ impl Watcher {
 impl Watcher {
     #[new]
     fn new(poll: Poll, output_coder: Py<PyAny>, settings: Settings<'_>) -> PyResult<Self> {
+        let slow_polls = settings.termination.py().import("wellhead._slow_polls")?;
         Ok(Self {
+            running: slow_polls.call_method0("running_polls")?.extract()?,
             spec: settings.spec()?,
             poll,
             coder: OutputCoder(output_coder),
@@ -143,6 +152,8 @@ impl Watcher {
         let watch::WatchRestriction::Polling(from) = &restriction.0 else {
             return Err(PyValueError::new_err("a replay is not polled"));
         };
+        let number = ROUNDS.fetch_add(1, Ordering::Relaxed);
+        self.running.bind(py).set_item(number, &input)?;
         let polled = py.detach(|| {
             let poll = |round: &mut watch::Round<'_, _>| self.poll.poll(&input, &sides, round);
             (self.spec).round_or_retry(
@@ -153,6 +164,7 @@ impl Watcher {
                 poll,
             )
         });
+        self.running.bind(py).del_item(number)?;
         let (mut polled, error) = polled.map_err(raise)?;
         polled.hold_at(from, ceiling.map_or(Timestamp::MAX, Timestamp::from_micros));
         let nears_limit = polled

@@ -2,6 +2,7 @@
 
 mod pool;
 mod read;
+mod slow_polls;
 mod watch;
 mod watermarks;
 

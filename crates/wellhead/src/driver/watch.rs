@@ -6,6 +6,8 @@ use wellhead_core::watch::{OutputCodec, PollFn, Polled, Polling, Round, WatchSpe
 use wellhead_core::{Result, Timestamp, Timestamped};
 
 use super::Driver;
+use super::pool::Schedule;
+use super::slow_polls::SlowPolls;
 use super::watermarks::Watermarks;
 use crate::host::{fresh_ticket, now};
 use crate::state::Session;
@@ -79,18 +81,23 @@ impl Driver {
             first_turns.push((polling.resume.due, (lane, polling)));
         }
         let mut watermarks = Watermarks::new(first_turns.iter().map(|(_, (_, p))| &p.resume));
+        let slow_polls = SlowPolls::default();
         let take = |(lane, from): (usize, Polling)| {
             // Nothing splits a round here, so it needs no tracker.
-            let poll = |round: &mut Round<'_, _>| poll_fn.poll(&inputs[lane], round);
+            let input = &inputs[lane];
+            let poll =
+                |round: &mut Round<'_, _>| slow_polls.time(lane, || poll_fn.poll(input, round));
             let clocks = (|| Ok(now().into()), now);
             let (polled, error) =
                 spec.round_or_retry(&from, codec, clocks, fresh_ticket(), poll)?;
             if let Some(error) = error {
-                log::warn!("A poll failed, and will be tried again: {error}");
+                let input = String::from_utf8_lossy(input.as_ref());
+                log::warn!("Polling {input:?} failed, and will be tried again: {error}");
             }
             Result::<_>::Ok((lane, from, polled))
         };
-        self.run(first_turns, take, |taken, schedule| {
+        let finish = |taken: Result<(usize, Polling, Polled<_>)>,
+                      schedule: &mut Schedule<'_, _>| {
             let (lane, from, mut polled) = taken?;
             let promised = polled.residual.as_ref().map(|next| next.resume);
             watermarks.advance(lane, &from.resume, promised.as_ref());
@@ -123,6 +130,7 @@ impl Driver {
                 schedule.add(next.resume.due, (lane, next));
             }
             Ok(())
-        })
+        };
+        slow_polls.warn_during(inputs, || self.run(first_turns, take, finish))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! No lock in here is held while a source's code runs.
 
+mod clock;
 mod commit;
 mod merged;
 mod readers;
@@ -11,10 +12,11 @@ mod stage;
 mod turn;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use wellhead_core::{Ticket, Timestamp};
+use wellhead_core::Ticket;
 
+pub(crate) use clock::Reading;
+pub use clock::now;
 pub use commit::{Commit, CommitReport};
 pub use merged::{Merged, MergedReader, Positions};
 pub use readers::{ReaderCache, SplitId};
@@ -22,15 +24,6 @@ pub use retrying::Retrying;
 pub use runner::Runner;
 pub use stage::{Deferral, Hold, Stage, StageId};
 pub use turn::{LaneReader, ReadSettings, ReadTurn, TurnEnd};
-
-/// The wall time.
-pub fn now() -> Timestamp {
-    let epoch = Timestamp::from_micros(0);
-    match SystemTime::now().duration_since(UNIX_EPOCH) {
-        Ok(since) => epoch + since,
-        Err(before) => epoch - before.duration(),
-    }
-}
 
 /// A ticket that no other turn has, on this worker or another.
 pub fn fresh_ticket() -> Ticket {

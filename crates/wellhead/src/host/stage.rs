@@ -8,7 +8,7 @@ use wellhead_core::holds::Holds;
 use wellhead_core::pacing::{Admission, BundlePace};
 use wellhead_core::{Resume, Timestamp};
 
-use super::{Runner, lock, now};
+use super::{Reading, Runner, lock, now};
 
 /// How soon a restriction whose watermark was held back by another reports again.
 const REPORT_AGAIN: Duration = Duration::from_millis(200);
@@ -60,6 +60,8 @@ pub struct Stage {
     id: StageId,
     runner: Runner,
     pace: BundlePace,
+    /// The clock as the latest turn began.
+    turn_began: Reading,
 }
 
 impl Stage {
@@ -69,12 +71,14 @@ impl Stage {
             id,
             runner,
             pace: BundlePace::default(),
+            turn_began: Reading::take(),
         }
     }
 
     /// Whether to work on `resume` now. It sleeps if that is only a moment away.
     pub fn admit(&mut self, resume: &Resume) -> bool {
-        match self.pace.admit(resume.due, now()) {
+        self.turn_began = Reading::take();
+        match self.pace.admit(resume.due, self.turn_began.wall) {
             Admission::After(wait) => {
                 std::thread::sleep(wait);
                 true
@@ -112,7 +116,9 @@ impl Stage {
             Some(holds) => holds.report(from, residual),
             None => residual.watermark,
         };
-        let mut delay = residual.due.since(now());
+        // The due time may be from before the clock was set back. If not, the residual comes back
+        // early, and is deferred again.
+        let mut delay = residual.due.since(now() + self.turn_began.set_back());
         // Restrictions that take their turns together each see the others' old watermarks. Without
         // a second report, windows would close a whole interval late.
         // And the one that held this back may end, with no residual to report on.
