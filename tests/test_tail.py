@@ -1,14 +1,13 @@
 """TailFiles and `wellhead tail`."""
 
-import bz2
 import codecs
 import datetime
 import gzip
 import json
+import mmap
 import os
 import random
 import resource
-import shutil
 import subprocess
 import time
 from pathlib import Path
@@ -16,10 +15,9 @@ from pathlib import Path
 import apache_beam as beam
 import pytest
 
-from support.clusters import leave_out
 from support.command import COMMAND, following, run
-from support.pipelines import elements, metrics, pipeline, timed
-from support.servers import wait_for
+from support.pipelines import elements, timed
+from support.tailing import append, counted, numbered, once, tail, texts
 from wellhead import Line, State, TailFiles
 from wellhead.testing import check_source
 
@@ -27,34 +25,6 @@ from wellhead.testing import check_source
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, folder, monkeypatch):
     monkeypatch.chdir(tmp_path)
-
-
-def append(name, data):
-    with open(Path("in", name), "ab") as file:
-        file.write(data if isinstance(data, bytes) else data.encode())
-
-
-def numbered(numbers):
-    return "".join(f"line {n}\n" for n in numbers)
-
-
-def tail(pattern="in/*", **arguments):
-    return lambda p: p | TailFiles(pattern, follow=False, **arguments)
-
-
-def texts(pattern="in/*", **arguments):
-    return [line.text for line in elements(tail(pattern, **arguments))]
-
-
-def counted(**arguments):
-    p = pipeline()
-    tail(**arguments)(p)
-    return metrics(p.run())
-
-
-def once(*arguments, pattern="in/app.log"):
-    """One run of the command with state, which is quicker than a pipeline's."""
-    return run("tail", pattern, "--state=db", "--once", *arguments).stdout.decode()
 
 
 def test_the_command_warns_of_a_plain_path_that_is_not_there():
@@ -66,7 +36,7 @@ def test_lines_have_their_path_and_offset_and_identical_ones_all_come():
     name = os.fsdecode(b"caf\xe9 [1]\n.log")
     append(name, "same\r\nsame\n\nx\ry\nunfinished")
     lines = elements(lambda p: tail()(p) | beam.Reshuffle())
-    wanted = [(0, "same"), (6, "same"), (11, ""), (12, "x\ry")]
+    wanted = [(0, "same"), (6, "same"), (11, ""), (12, "x\ry"), (16, "unfinished")]
     assert sorted(lines) == [Line(f"in/{name}", offset, text) for offset, text in wanted]
 
 
@@ -76,6 +46,77 @@ def test_a_line_that_is_finished_after_a_checkpoint_is_one_record():
     assert texts(state=state) == ["one"]
     append("a", "o\n")
     assert texts(state=state) == ["two"]
+
+
+def test_a_last_line_with_no_ending_comes_when_no_later_run_could_finish_it():
+    append("app.log", "a\nb")
+    done = run("tail", "in", "--once")
+    assert (done.stdout, done.stderr) == (b"a\nb\n", b"")
+
+
+@pytest.mark.parametrize(("rest", "lines"), [("\n", ""), ("\r\n", ""), ("more\n", "more\n")])
+def test_a_last_line_waits_for_its_ending_as_long_as_it_is_told_to(rest, lines):
+    append("app.log", "a\nb")
+    assert once("--line-ending-timeout=1h") == "a\n"
+    os.utime("in/app.log", (5, 5))
+    assert (once(), once("--line-ending-timeout=1h")) == ("", "b\n")
+    append("app.log", f"{rest}\nc\n")
+    assert once() == f"{lines}\nc\n"
+    append("app.log", "d")
+    with following("tail", "in/app.log", "--state=db", "--line-ending-timeout=0.2") as job:
+        assert job.lines(1) == ["d"]
+    assert texts(state=State("db", "other"), line_ending_timeout=0)[-1] == "d"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_file_with_no_line_feed_is_divided_at_its_carriage_returns(encoding):
+    whole, output = "one\r\rtwo\rthree\r\nfour\nfive\r".encode(encoding), ""
+    cuts = [len(text.encode(encoding)) for text in ("one\r\rtw", "one\r\rtwo\rthree\r")]
+    for piece in (whole[: cuts[0]], whole[cuts[0] : cuts[1]], whole[cuts[1] :]):
+        append("app.log", piece)
+        output += once()
+    assert output == "one\n\ntwo\nthree\nfour\nfive\n"
+
+
+def fill(name, offset, data):
+    with open(Path("in", name), "r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le"])
+@pytest.mark.parametrize("room", [50, 300_000])
+def test_nuls_at_the_end_are_room_that_the_writer_fills_later(encoding, room):
+    append("app.log", bytes(room))
+    offset, output = 0, []
+    for piece in ("", "one\n", "tw", "o\n", "three\n"):
+        fill("app.log", offset, piece.encode(encoding))
+        offset += len(piece.encode(encoding))
+        output.append(once(f"--encoding={encoding}", "--max-line-bytes=20"))
+    assert output == ["", "one\n", "", "two\n", "three\n"]
+
+
+def test_room_that_is_filled_through_a_memory_map_is_read():
+    append("app.log", bytes(4096))
+    with open("in/app.log", "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory.write(b"one\n")
+        with following("tail", "in") as job:
+            assert job.lines(1) == ["one"]
+            # By then its times are trusted, and the next write does not change them.
+            time.sleep(2.5)
+            memory.write(b"two\n")
+            assert job.lines(1) == ["two"]
+
+
+def test_a_file_that_a_later_run_leaves_out_is_not_read_and_keeps_its_place():
+    for name in ("a.log", "b.log"):
+        append(name, f"{name} 1\n")
+    once(pattern="in")
+    for name in ("a.log", "b.log"):
+        append(name, f"{name} 2\n")
+    assert once("--exclude=a.*", pattern="in") == "b.log 2\n"
+    assert once("--include=b.*", pattern="in") == ""
+    assert once(pattern="in") == "a.log 2\n"
 
 
 def test_empty_files_and_files_that_start_alike_are_each_read_in_full():
@@ -124,6 +165,17 @@ def test_invalid_bytes_are_replaced_and_counted_or_refused_or_passed_on(warnings
     with pytest.raises(ValueError, match='byte 3 of "in/a" is not valid'):
         texts(errors="strict")
     assert run("tail", "in", "--errors=strict", code=1).stdout == b"ok\n"
+
+
+def test_an_invalid_line_stops_no_other_file_and_the_error_gives_the_way_past_it():
+    append("a.log", b"ok\nfine\nbad \xff\nafter\n")
+    append("m.log", "other\n")
+    failed = run("tail", "in", "--state=db", "--errors=strict", code=1)
+    assert failed.stdout == b"ok\nfine\nother\n"
+    assert b'line 3 at byte 8 of "in/a.log"' in failed.stderr
+    assert b"run once with errors set to replace" in failed.stderr
+    assert once("--errors=replace", pattern="in") == "bad \ufffd\nafter\n"
+    assert once("--errors=strict", pattern="in") == ""
 
 
 def test_a_long_line_is_cut_between_characters_and_counted():
@@ -217,11 +269,31 @@ def test_the_event_time_is_parsed_and_a_line_without_one_takes_the_last(line, ar
     assert counted(**arguments)["lines_without_timestamp"] == 1
 
 
+@pytest.mark.parametrize("form", ["iso8601", "%Y-%m-%d %H:%M:%S"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_time_moves_on_when_the_clocks_go_back(form, restarts):
+    in_utc = {
+        "02:30:00": "00:30:00",
+        "02:50:00": "00:50:00",
+        # A little disorder is not the second pass.
+        "02:49:59": "00:49:59",
+        "02:10:00": "01:10:00",
+        "02:55:00": "01:55:00",
+        "03:05:00": "02:05:00",
+    }
+    arguments, output = ("--json", f"--timestamp-format={form}", "--timezone=Europe/Paris"), ""
+    for local in in_utc:
+        append("app.log", f"2024-10-27 {local} x\n")
+        output += once(*arguments) if restarts else ""
+    times = [json.loads(line)["time"] * 1e6 for line in (output + once(*arguments)).splitlines()]
+    assert times == [micros(f"2024-10-27T{utc}Z") for utc in in_utc.values()]
+
+
 def test_the_event_time_is_the_read_time_and_the_backlog_the_unread_bytes():
     append("a", "123\n" * 10)
     before = time.time() * 1e6
     assert all(before <= at <= time.time() * 1e6 for _, at in timed(tail()))
-    assert counted(max_records_per_bundle=2)["backlog_bytes"] == 32
+    assert counted(max_records_per_bundle=2)["backlog_bytes"] == 40
 
 
 def test_it_passes_the_test_kit_with_no_line_behind_the_watermark():
@@ -233,157 +305,6 @@ def test_it_passes_the_test_kit_with_no_line_behind_the_watermark():
     assert check_source(lambda: source, expected=expected, key=lambda x: x.text.split()[1]) is None
 
 
-def test_ten_lines_a_truncation_and_a_hundred_more_give_110():
-    append("app.log", numbered(range(10)))
-    with following("tail", "in/app.log") as job:
-        first = job.lines(10)
-        Path("in/app.log").write_text(numbered(range(10, 110)))
-        assert first + job.lines(100) == numbered(range(110)).splitlines()
-        append("app.log", "last\n")
-        assert job.lines(1) == ["last"]
-
-
-def test_the_hole_that_a_writer_leaves_after_a_truncation_is_passed_over():
-    append("app.log", b"\0" * 200_000 + b"line\n")
-    assert once() == "line\n"
-
-
-def test_a_deleted_file_is_read_to_its_end_before_the_new_one_and_then_closed():
-    with open("in/app.log", "w") as old, following("tail", "in/app.log", "--interval=0.5") as job:
-        print("same", file=old, flush=True)
-        assert job.lines(1) == ["same"]
-        print("rest", file=old, flush=True)
-        os.remove("in/app.log")
-        append("app.log", "same\nnew\n")
-        assert job.lines(3) == ["rest", "same", "new"]
-        print("unended", file=old, end="", flush=True)
-        assert job.lines(1) == ["unended"]
-        descriptors = Path(f"/proc/{job.process.pid}/fd")
-        wait_for(
-            lambda: "(deleted)" not in str([*map(os.path.realpath, descriptors.iterdir())]), "it"
-        )
-
-
-def test_files_that_come_back_with_other_inodes_and_devices_are_not_read_again():
-    append("app.log.1.gz", gzip.compress(b"old\n"))
-    append("app.log", "a\n")
-    assert once(pattern="in/*") == "old\na\n"
-    shutil.copytree("in", elsewhere := f"/dev/shm/wellhead-test-{os.getpid()}")
-    try:
-        shutil.rmtree("in")
-        os.symlink(elsewhere, "in")
-        append("app.log", "b\n")
-        assert once(pattern="in/*") == "b\n"
-    finally:
-        shutil.rmtree(elsewhere)
-
-
-def test_a_file_that_is_renamed_to_any_name_in_its_folder_is_finished():
-    append("app.log", "a\n")
-    append("app.log.1", "older than the job\nand unended")
-    assert once() == "a\n"
-    append("app.log", "b\n")
-    os.rename("in/app.log", "in/yesterday")
-    append("app.log", "c\n")
-    assert once() == "b\nc\n"
-
-
-@pytest.mark.parametrize("name", ["worker-1.log", "node-1"])
-def test_a_name_with_a_number_is_followed_through_a_copy(name):
-    append(name, "a\n")
-    assert once(pattern=f"in/{name}") == "a\n"
-    append(name, "b\n")
-    shutil.copy(f"in/{name}", f"in/{name}.1")
-    Path("in", name).write_text("c\n")
-    assert once(pattern=f"in/{name}") == "b\nc\n"
-
-
-@pytest.mark.parametrize("successor", ["data-20240101.csv", "data-20240102.csv"])
-def test_a_shorter_file_with_the_same_first_line_is_new(successor):
-    append("data-20240101.csv", "head\n" + numbered(range(9)))
-    once(pattern="in")
-    os.remove("in/data-20240101.csv")
-    append(successor, "head\nnew\n")
-    assert once(pattern="in") == "head\nnew\n"
-
-
-def test_dated_rotations_are_read_oldest_first_and_another_workers_log_is_not():
-    append("app.log", "a\n")
-    once()
-    for day, line in enumerate("bc", 1):
-        append("app.log", f"{line}\n")
-        os.utime("in/app.log", (day, day))
-        os.rename("in/app.log", f"in/app-2024-05-0{day}.log")
-    append("app.log", "d\n")
-    append("app-2.log", "not ours\n")
-    assert once() == "b\nc\nd\n"
-
-
-def test_a_first_run_reads_rotations_oldest_first_and_not_its_own_output():
-    for age, name in enumerate(["app.log", "app.log.1", "app.log.2"]):
-        append(name, f"{age}\n")
-        os.utime(f"in/{name}", (99 - age, 99 - age))
-    with open("in/out", "wb") as out:
-        run("tail", "in", "--for=0.3", "--interval=10ms", stdout=out)
-    assert Path("in/out").read_text() == "2\n1\n0\n"
-
-
-def test_a_file_that_gets_its_proper_name_in_a_new_folder_is_not_taken_for_rotated():
-    assert once(pattern="later") == ""
-    append("app.tmp", "a\n")
-    os.rename("in", "later")
-    assert once(pattern="later") == "a\n"
-    Path("later/app.tmp").rename("later/app.log").write_text("a\nhalf")
-    os.utime("later/app.log", (5, 5))
-    assert once(pattern="later") == ""
-
-
-def test_what_is_no_plain_file_or_gzip_is_left_out_and_a_cut_archive_is_read_as_far_as_it_goes():
-    os.mkfifo("in/pipe")
-    os.symlink("loop", "in/loop")
-    append("a.xz", b"\xfd7zXZ\0\nnoise\n")
-    append("a.bz2", bz2.compress(b"x\n" * 99, 1) + b"\n")
-    append("b.gz", gzip.compress(b"one\ntwo\n")[:-4])
-    os.utime("in/b.gz", (5, 5))
-    done = run("tail", "in", "--once")
-    assert done.stdout == b"one\ntwo\n"
-    assert b"only gzip is unpacked" in done.stderr
-    assert b"ends too early" in done.stderr
-
-
-@pytest.mark.parametrize("pattern", ["in/app.log", "in/app.log*"])
-@pytest.mark.parametrize("packing", ["", "compress", "compress\ndelaycompress"])
-@pytest.mark.parametrize("mode", ["create", "copytruncate"])
-def test_logrotate_loses_and_repeats_no_line_running_or_stopped(mode, packing, pattern):
-    logrotate = shutil.which("logrotate", path=f"{os.environ['PATH']}:/usr/sbin")
-    if not logrotate:
-        leave_out("logrotate", "`logrotate` is not on the PATH")
-    Path("conf").write_text(f"{Path.cwd()}/in/app.log {{\nrotate 99\n{mode}\n{packing}\n}}\n")
-    rng, written = random.Random(6), []
-
-    def write_and_rotate(times):
-        for _ in range(times):
-            for _ in range(2):
-                lines = numbered(range(len(written), len(written) + rng.randrange(1, 300)))
-                written.extend(lines.splitlines())
-                append("app.log", lines)
-                time.sleep(rng.uniform(0, 0.02))
-            subprocess.run([logrotate, "--force", "--state=status", "conf"], check=True)
-
-    with following("tail", pattern, "--state=db", "--interval=1ms") as job:
-        append("app.log", "first\n")
-        assert job.lines(1) == ["first"]
-        write_and_rotate(6)
-        append("app.log", "marker\n")
-        output = job.lines(len(written) + 1)
-        job.process.terminate()
-        assert job.process.communicate() == (b"", b"")
-    write_and_rotate(3)
-    output += once(pattern=pattern).splitlines()
-    assert sorted(output) == sorted([*written, "marker"])
-    assert once(pattern=pattern) == ""
-
-
 def test_kills_lose_no_line():
     append("app.log", numbered(range(400_000)))
     rng, command = random.Random(6), [COMMAND, "tail", "in", "--state=db"]
@@ -392,7 +313,6 @@ def test_kills_lose_no_line():
             with subprocess.Popen(command, stdout=out) as process:
                 time.sleep(rng.uniform(0.03, 0.15))
                 process.kill()
-            out.write(b"\n")
         subprocess.run([*command, "--once"], stdout=out, check=True)
     assert set(Path("out").read_text().splitlines()) >= set(numbered(range(400_000)).splitlines())
 

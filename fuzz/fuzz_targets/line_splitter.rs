@@ -12,7 +12,7 @@ mod text;
 
 use std::sync::LazyLock;
 
-use records::{End, Excess, Splitter};
+use records::{End, Endings, Excess, Splitter};
 use regex::bytes::Regex;
 use text::Text;
 use wellhead_core::{Error, ErrorKind};
@@ -24,9 +24,11 @@ fn misconfigured(message: String) -> Error {
 /// Each record's offset and text, and whether it was cut, as `step` more bytes arrive at a time.
 fn split(splitter: &Splitter<'_>, file: &[u8], step: usize) -> Vec<(usize, Vec<u8>, bool)> {
     let (mut found, mut offset, mut excess) = (Vec::new(), 0, Excess::default());
+    let mut endings = Endings::default();
     let growing = (0..file.len()).step_by(step).map(|size| (size, End::Open));
     for (size, end) in growing.chain([(file.len(), End::Final)]) {
-        while let Some(piece) = splitter.next(&file[offset..size], &mut excess, end) {
+        while let Some(piece) = splitter.next(&file[offset..size], (&mut excess, &mut endings), end)
+        {
             assert!(piece.length > 0);
             if let Some((length, is_cut)) = piece.record {
                 assert!(length <= splitter.limit);

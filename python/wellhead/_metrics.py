@@ -15,6 +15,8 @@ SKIPPED = Metrics.counter("wellhead", "files_skipped")
 CUT = Metrics.counter("wellhead", "lines_cut")
 REPLACED = Metrics.counter("wellhead", "lines_with_invalid_bytes")
 UNTIMED = Metrics.counter("wellhead", "lines_without_timestamp")
+LOST_FILES = Metrics.counter("wellhead", "files_with_lost_lines")
+LOST_BYTES = Metrics.counter("wellhead", "bytes_lost")
 RETRIES = Metrics.counter("wellhead", "retries")
 FAILED_ACKS = Metrics.counter("wellhead", "failed_acknowledgements")
 # Distributions, because a gauge would show whichever split or input came last.

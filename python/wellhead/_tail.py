@@ -45,6 +45,12 @@ def note_flaws(flaws: list[tuple[int, Line] | None]) -> None:
             warn_throttled(what, f"The line at byte {line.offset} of {line.path!r} {what}.")
 
 
+def note_losses(files: int, size: int) -> None:
+    """Takes from Rust how many files have lost lines or may have, and the bytes known to be lost."""
+    _metrics.LOST_FILES.inc(files)
+    _metrics.LOST_BYTES.inc(size)
+
+
 class TailedFiles(ExportedSource):
     _loader = _native.TAIL
 
@@ -52,7 +58,7 @@ class TailedFiles(ExportedSource):
 class TailFiles(beam.PTransform[Any, Any]):
     """Follows the local files that match a pattern, and emits a `Line` for each line, once.
 
-    It finds new files while it runs, and follows them through rotation, truncation and gzip. A
+    It finds new files while it runs, and follows them through rotation, truncation and packing. A
     duration is seconds, a `timedelta` or a Beam `Duration`.
 
     Args:
@@ -66,6 +72,8 @@ class TailFiles(beam.PTransform[Any, Any]):
         multiline_start: a regular expression for the start of a record's first line. Other lines
             belong to the record before.
         multiline_timeout: how long a file has to be still before its last such record is emitted.
+        line_ending_timeout: how long a file has to be still before a last line with no ending is
+            emitted. By default that takes a rotation, or `follow=False` with no `state`.
         timestamp_format: `"iso8601"`, or a `strptime` format for the start of the line. By default
             a line's event time is the time of reading.
         timestamp_pattern: a regular expression whose first group is the text to parse instead.
@@ -95,6 +103,7 @@ class TailFiles(beam.PTransform[Any, Any]):
         max_line_bytes: int = 10 * 2**20,
         multiline_start: str | re.Pattern[str] | None = None,
         multiline_timeout: DurationLike = 2.0,
+        line_ending_timeout: DurationLike | None = None,
         timestamp_format: str | None = None,
         timestamp_pattern: str | re.Pattern[str] | None = None,
         timezone: str = "UTC",
@@ -109,6 +118,9 @@ class TailFiles(beam.PTransform[Any, Any]):
         super().__init__()
         follow = _arguments.flag(follow, "follow")
         self._ends = not follow
+        # No later run could give the rest of a line.
+        if line_ending_timeout is None and not follow and state is None:
+            line_ending_timeout = 0
         self._source = TailedFiles(
             pattern=encoded(file_pattern),
             selection=selection_of(include, exclude, recursive, skip_temporary, check_state(state)),
@@ -119,6 +131,11 @@ class TailFiles(beam.PTransform[Any, Any]):
             max_line_bytes=_arguments.count(max_line_bytes, "max_line_bytes"),
             multiline_start=_arguments.text_or_pattern(multiline_start, "multiline_start"),
             multiline_timeout=duration_micros(multiline_timeout, "multiline_timeout"),
+            line_ending_timeout=(
+                None
+                if line_ending_timeout is None
+                else duration_micros(line_ending_timeout, "line_ending_timeout", endless=True)
+            ),
             timestamp_format=_arguments.text_or_pattern(timestamp_format, "timestamp_format"),
             timestamp_pattern=_arguments.text_or_pattern(timestamp_pattern, "timestamp_pattern"),
             timezone=str(timezone),

@@ -1,241 +1,284 @@
-//! The tailer against a simple model, under seeded runs of writes, rotations and restarts: no line
-//! comes twice, and each comes unless it was destroyed before it could be read.
+//! The tailer against a simple model, under seeded runs of writes, rotations, stops and kills: each
+//! line comes unless it was destroyed before it could be read, none comes again once it is committed,
+//! and no loss is reported where there was none.
 #![cfg(test)]
 
-use std::collections::BTreeSet;
+mod tail_world;
+
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use fastrand::Rng;
-use flate2::Compression;
-use flate2::write::GzEncoder;
-use wellhead_core::read::{Budget, CheckpointMark, ReadStatus, UnboundedReader, UnboundedSource};
-use wellhead_sources::tail::{TailFiles, TailMark, TailReader};
+use tail_world::{NAMES, World, seeds};
 
-const NAMES: [&str; 2] = ["a.log", "b-1.log"];
-
-struct World {
-    rng: Rng,
-    folder: tempfile::TempDir,
-    source: TailFiles,
-    reader: Option<TailReader>,
-    mark: Vec<u8>,
-    lines: usize,
-    /// Lines that were destroyed, and so may or may not come.
-    excused: BTreeSet<usize>,
-    delivered: BTreeSet<usize>,
-    /// The rest of each log's unfinished line.
-    unfinished: [Vec<u8>; 2],
-    history: Vec<String>,
+/// Rotations that are made here, step by step, so that the tailer can look between any two.
+struct Rotator {
+    world: World,
+    /// Whether rotations get numbers, or names that tell nothing.
+    is_numbered: bool,
+    /// Each log's last rotation.
+    rotated: [PathBuf; 2],
 }
 
-fn number(line: &[u8]) -> usize {
-    let text = str::from_utf8(line).unwrap();
-    assert!(text.ends_with('$'), "{text:?} is a fragment");
-    text.strip_prefix('#')
-        .unwrap()
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
+fn pack(bytes: &[u8], kind: usize) -> (Vec<u8>, &'static str) {
+    fn all(mut packer: impl std::io::Read) -> Vec<u8> {
+        let mut packed = Vec::new();
+        packer.read_to_end(&mut packed).unwrap();
+        packed
+    }
+    match kind {
+        0 => (
+            all(flate2::read::GzEncoder::new(
+                bytes,
+                flate2::Compression::fast(),
+            )),
+            ".gz",
+        ),
+        1 => (zstd::encode_all(bytes, 1).unwrap(), ".zst"),
+        2 => (all(liblzma::read::XzEncoder::new(bytes, 0)), ".xz"),
+        _ => (
+            all(bzip2::read::BzEncoder::new(
+                bytes,
+                bzip2::Compression::fast(),
+            )),
+            ".bz2",
+        ),
+    }
 }
 
-impl World {
-    fn new(seed: u64) -> Self {
-        let (mut rng, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
-        let pattern = folder.path().join(rng.choice(["*.log", "*"]).unwrap());
-        let source = TailFiles::new(pattern.into_os_string().into_encoded_bytes());
-        Self {
-            rng,
-            folder,
-            reader: Some(source.open(None).unwrap()),
-            source,
-            mark: Vec::new(),
-            lines: 0,
-            excused: BTreeSet::new(),
-            delivered: BTreeSet::new(),
-            unfinished: Default::default(),
-            history: Vec::new(),
-        }
+impl Rotator {
+    fn random_path(&mut self) -> PathBuf {
+        let name: String = (0..12).map(|_| self.world.rng.alphanumeric()).collect();
+        self.world.folder().join(name)
     }
 
-    fn path(&self, log: usize, suffix: &str) -> PathBuf {
-        self.folder.path().join(format!("{}{suffix}", NAMES[log]))
-    }
-
-    fn append(&self, log: usize, bytes: &[u8]) {
-        let file = File::options()
-            .append(true)
-            .create(true)
-            .open(self.path(log, ""));
-        file.unwrap().write_all(bytes).unwrap();
-    }
-
-    fn finish_line(&mut self, log: usize) {
-        let rest = std::mem::take(&mut self.unfinished[log]);
-        self.append(log, &rest);
-    }
-
-    fn write(&mut self, log: usize) {
-        self.finish_line(log);
-        let mut bytes = Vec::new();
-        for _ in 0..self.rng.usize(1..6) {
-            let padding = "x".repeat(self.rng.choice([0, 3, 40, 700, 700, 70_000]).unwrap());
-            writeln!(bytes, "#{} {padding}$", self.lines).unwrap();
-            self.lines += 1;
-        }
-        if self.rng.u8(..4) == 0 {
-            self.unfinished[log] = bytes.split_off(bytes.len() - self.rng.usize(1..4));
-        }
-        self.append(log, &bytes);
-    }
-
-    /// Gives whether there may be more.
-    fn read(&mut self) -> bool {
-        let Some(reader) = &mut self.reader else {
-            return false;
-        };
-        let (mut batch, records, time) = (Vec::new(), self.rng.usize(1..9), Duration::from_secs(9));
-        let status = reader.read(&mut batch, Budget { records, time }).unwrap();
-        for line in batch.iter().map(|record| number(&record.value.text)) {
-            assert!(
-                self.delivered.insert(line),
-                "{line} came twice: {:?}",
-                self.history
-            );
-        }
-        status == ReadStatus::More
-    }
-
-    /// The tailer may look between any two steps of a rotation.
-    fn maybe_look(&mut self) {
-        match self.rng.u8(..6) {
-            0 => drop(self.read()),
-            1 => while self.read() {},
-            2 => self.stop_or_start(),
-            _ => {}
-        }
-    }
-
-    fn stop_or_start(&mut self) {
-        self.history.push(
-            if self.reader.is_some() {
-                "stop"
-            } else {
-                "start"
+    /// Gives the path that `log` is to be rotated to.
+    fn make_room(&mut self, log: usize) -> PathBuf {
+        if !self.is_numbered {
+            if self.world.pattern != "*" {
+                // Neither its name nor its content could tie a file to a log that was never seen.
+                self.world.show_and_write_on(log);
             }
-            .into(),
-        );
-        match self.reader.take() {
-            Some(mut reader) => {
-                self.mark = reader.checkpoint().unwrap().mark.unwrap().encode().unwrap()
-            }
-            None => {
-                self.reader = Some(
-                    self.source
-                        .open(Some(TailMark::decode(&self.mark).unwrap()))
-                        .unwrap(),
-                )
-            }
+            self.rotated[log] = self.random_path();
+            return self.rotated[log].clone();
         }
-    }
-
-    fn excuse(&mut self, bytes: &[u8]) {
-        let lines = bytes
-            .split(|&byte| byte == b'\n')
-            .filter(|line| !line.is_empty());
-        self.excused.extend(lines.map(number));
-    }
-
-    fn make_room(&mut self, log: usize) {
         for generation in (1..40).rev() {
-            for ending in ["", ".gz"] {
-                let [from, to] =
-                    [0, 1].map(|n| self.path(log, &format!(".{}{ending}", generation + n)));
-                if fs::rename(from, to).is_ok() && self.rng.u8(..4) == 0 {
-                    self.maybe_look();
+            for ending in ["", ".gz", ".zst", ".xz", ".bz2"] {
+                let [from, to] = [0, 1].map(|n| {
+                    self.world
+                        .path(log, &format!(".{}{ending}", generation + n))
+                });
+                if fs::rename(from, to).is_ok() && self.world.rng.u8(..4) == 0 {
+                    self.world.maybe_look();
                 }
             }
         }
+        self.rotated[log] = self.world.path(log, ".1");
+        self.rotated[log].clone()
     }
 
     /// Writes a copy in two steps.
-    fn copy(&mut self, bytes: &[u8], to: PathBuf) {
-        let (first, second) = bytes.split_at(self.rng.usize(..=bytes.len()));
+    fn copy(&mut self, bytes: &[u8], to: &Path) {
+        let (first, second) = bytes.split_at(self.world.rng.usize(..=bytes.len()));
         let mut file = File::create(to).unwrap();
         for part in [first, second] {
             file.write_all(part).unwrap();
-            self.maybe_look();
+            self.world.maybe_look();
         }
     }
 
+    fn copy_and_truncate(&mut self, log: usize) {
+        let (rotated, live) = (self.make_room(log), self.world.path(log, ""));
+        let copied = fs::read(&live).unwrap();
+        self.copy(&copied, &rotated);
+        if self.world.rng.bool() {
+            // What is written between the copy and the truncation is in neither file.
+            self.world.write(log);
+            self.world.finish_line(log);
+            self.world.excuse(&fs::read(&live).unwrap()[copied.len()..]);
+            self.world.maybe_look();
+        }
+        File::create(live).unwrap();
+    }
+
+    fn pack_rotated(&mut self, log: usize) {
+        let rotated = self.rotated[log].clone();
+        let (packed, ending) = pack(&fs::read(&rotated).unwrap(), self.world.rng.usize(..4));
+        let to = match self.is_numbered {
+            true => self.world.path(log, &format!(".1{ending}")),
+            false => self.random_path(),
+        };
+        if self.world.rng.bool() {
+            self.copy(&packed, &to);
+        } else {
+            // As the kubelet does.
+            let draft = PathBuf::from(format!("{}.tmp", to.display()));
+            self.copy(&packed, &draft);
+            fs::rename(draft, to).unwrap();
+            self.world.maybe_look();
+        }
+        fs::remove_file(rotated).unwrap();
+    }
+
+    /// As rsync does.
+    fn replace_with_longer_copy(&mut self, log: usize) {
+        let live = self.world.path(log, "");
+        let draft = self
+            .random_path()
+            .with_extension(format!("{}.new", NAMES[log]));
+        // Of a log that was empty when it was last seen, nothing shows what has become of it.
+        self.world.show_and_write_on(log);
+        let longer = [fs::read(&live).unwrap(), self.world.new_lines()].concat();
+        self.copy(&longer, &draft);
+        fs::rename(draft, live).unwrap();
+    }
+
     fn step(&mut self) {
-        let (log, action) = (self.rng.usize(..2), self.rng.u8(..16));
-        let (live, rotated) = (self.path(log, ""), self.path(log, ".1"));
-        self.history.push(format!("{action} on {log}"));
-        if action < 6 {
-            self.finish_line(log);
+        let (log, action) = (self.world.rng.usize(..2), self.world.rng.u8(..17));
+        let live = self.world.path(log, "");
+        self.world.history.push(format!("{action} on {log}"));
+        if action < 7 {
+            self.world.finish_line(log);
         }
         match action {
-            0 | 1 => {
-                self.make_room(log);
-                fs::rename(live, rotated).unwrap();
-            }
-            2 | 3 => {
-                self.make_room(log);
-                let copied = fs::read(&live).unwrap();
-                self.copy(&copied, rotated);
-                if self.rng.bool() {
-                    // What is written between the copy and the truncation is in neither file.
-                    self.write(log);
-                    self.finish_line(log);
-                    self.excuse(&fs::read(&live).unwrap()[copied.len()..]);
-                    self.maybe_look();
-                }
-                File::create(live).unwrap();
-            }
+            0 | 1 => fs::rename(live, self.make_room(log)).unwrap(),
+            2 | 3 => self.copy_and_truncate(log),
             4 | 5 => {
-                self.excuse(&fs::read(&live).unwrap());
+                self.world.excuse(&fs::read(&live).unwrap());
                 match action {
                     4 => drop(File::create(live).unwrap()),
                     _ => fs::remove_file(live).unwrap(),
                 }
             }
-            6 | 7 if rotated.exists() => {
-                let mut packed = GzEncoder::new(Vec::new(), Compression::fast());
-                packed.write_all(&fs::read(&rotated).unwrap()).unwrap();
-                self.copy(&packed.finish().unwrap(), self.path(log, ".1.gz"));
-                fs::remove_file(rotated).unwrap();
-            }
-            _ => self.write(log),
+            6 => self.replace_with_longer_copy(log),
+            7 | 8 if self.rotated[log].exists() => self.pack_rotated(log),
+            _ => self.world.write(log),
         }
-        self.maybe_look();
+        if action < 7 && !self.is_numbered && self.world.pattern == "*" {
+            // A log that is gone for good, and a short file like it that the pattern asks for, may be
+            // two logs. That one is then read in full.
+            self.world.finish_line(log);
+        }
+        self.world.maybe_look();
     }
 }
 
 #[test]
 fn every_line_that_was_not_destroyed_comes_once() {
-    let seeds = std::env::var("WELLHEAD_SEEDS").map_or(100, |count| count.parse().unwrap());
-    for seed in 0..seeds {
-        let mut world = World::new(seed);
-        world.history.push(format!("seed {seed}"));
+    for seed in seeds(200) {
+        let mut rotator = Rotator {
+            world: World::new(seed, &["*.log", "*"]),
+            is_numbered: seed % 2 == 0,
+            rotated: Default::default(),
+        };
         for _ in 0..35 {
-            world.step();
+            rotator.step();
         }
-        world.finish_line(0);
-        world.finish_line(1);
-        if world.reader.is_none() {
-            world.stop_or_start();
-        }
-        for _ in 0..2 {
-            while world.read() {}
-        }
-        let is_lost =
-            |line: &usize| !world.delivered.contains(line) && !world.excused.contains(line);
-        let lost: Vec<_> = (0..world.lines).filter(is_lost).collect();
-        assert!(lost.is_empty(), "{lost:?} were lost: {:?}", world.history);
+        rotator.world.check();
     }
+}
+
+/// One of each group of the directives that move or pack a file. A `#` stands for a rising number.
+const DIRECTIVES: [&[&str]; 5] = [
+    &[
+        "create",
+        "nocreate",
+        "copytruncate",
+        "renamecopy\ncreate",
+        "copy",
+    ],
+    &["", "", "olddir old\ncreateolddir"],
+    &["", "compress", "compress\ndelaycompress"],
+    &[
+        "",
+        "compresscmd zstd\ncompressoptions -q\ncompressext .zst",
+        "compresscmd xz\ncompressoptions -0\ncompressext .xz",
+        "compresscmd bzip2\ncompressext .packed",
+    ],
+    &[
+        "",
+        "start 0",
+        "extension .log",
+        "addextension .old",
+        "addextension .log",
+        "dateext\ndateformat -%Y%m%d#",
+        "dateext\ndateyesterday\ndateformat .%Y-%m-%d_#\nextension .log",
+        "dateext\ndatehourago\ndateformat _week%V_no#",
+    ],
+];
+
+/// The command that runs the real logrotate, unless it or a packer is not installed.
+fn logrotate() -> Option<Command> {
+    let path = format!("{}:/usr/sbin", std::env::var("PATH").unwrap());
+    let is_installed =
+        |name: &str| std::env::split_paths(&path).any(|folder| folder.join(name).exists());
+    let missing = ["logrotate", "zstd", "xz", "bzip2"]
+        .into_iter()
+        .find(|name| !is_installed(name));
+    if let Some(name) = missing {
+        assert!(std::env::var("CI").is_err(), "`{name}` is not on the PATH");
+        eprintln!("The logrotate model is left out: `{name}` is not on the PATH");
+        return None;
+    }
+    let mut command = Command::new("logrotate");
+    command
+        .env("PATH", path)
+        .args(["--force", "--state=status", "conf"]);
+    Some(command)
+}
+
+#[test]
+fn every_line_comes_once_under_each_directive_of_logrotate() {
+    let settings = tempfile::tempdir().unwrap();
+    let Some(mut logrotate) = logrotate() else {
+        return;
+    };
+    logrotate.current_dir(&settings);
+    let mut unused: Vec<_> = DIRECTIVES.concat();
+    for seed in seeds(100) {
+        let mut world = World::new(seed, &["*.log", "*", "**"]);
+        let mut chosen = DIRECTIVES.map(|group| *world.rng.choice(group).unwrap());
+        if chosen[0] == "copy" && chosen[4].contains("week") {
+            // With the original still there, only a usual name tells a copy from another log.
+            chosen[4] = "";
+        }
+        unused.retain(|directive| !chosen.contains(directive));
+        let directives = chosen.join("\n");
+        world.history.push(directives.clone());
+        let logs = NAMES
+            .map(|name| world.folder().join(name).display().to_string())
+            .join(" ");
+        // The first rotation that is found by its content shows where the others go.
+        for log in 0..2 {
+            world.show_and_write_on(log);
+        }
+        for round in 0..6 {
+            for log in 0..2 {
+                for _ in 0..world.rng.usize(..3) {
+                    world.write(log);
+                    world.maybe_look();
+                }
+                world.finish_line(log);
+            }
+            let directives = directives.replace('#', &format!("{round:02}"));
+            fs::write(
+                settings.path().join("conf"),
+                format!("{logs} {{\nrotate 99\n{directives}\n}}\n"),
+            )
+            .unwrap();
+            world.history.push("logrotate".into());
+            let (mut rotation, is_watched) = (logrotate.spawn().unwrap(), world.rng.bool());
+            while is_watched && rotation.try_wait().unwrap().is_none() {
+                world.read();
+            }
+            assert!(rotation.wait().unwrap().success(), "{directives}");
+            world.maybe_look();
+        }
+        world.check();
+    }
+    assert!(
+        unused.is_empty() || std::env::var("WELLHEAD_SEEDS").is_ok(),
+        "{unused:?}"
+    );
 }

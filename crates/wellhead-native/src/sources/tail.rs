@@ -7,7 +7,7 @@ use std::time::Duration;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyList, PyString};
-use wellhead::tail::{Line, LineTime, TailFiles};
+use wellhead::tail::{Line, LineTime, TailFiles, TailReader};
 use wellhead_python::source::SourceBinding;
 
 use super::files::Rules;
@@ -26,6 +26,9 @@ struct Settings {
     max_line_bytes: usize,
     multiline_start: Option<String>,
     multiline_timeout: u64,
+    /// The settings in older savepoints lack it.
+    #[pyo3(default)]
+    line_ending_timeout: Option<u64>,
     timestamp_format: Option<String>,
     timestamp_pattern: Option<String>,
     timezone: String,
@@ -47,6 +50,7 @@ impl SourceBinding for Tail {
         source.max_line_bytes = settings.max_line_bytes;
         source.multiline_start = settings.multiline_start;
         source.multiline_timeout = Duration::from_micros(settings.multiline_timeout);
+        source.line_ending_timeout = settings.line_ending_timeout.map(Duration::from_micros);
         source.time = settings.timestamp_format.map(|format| {
             let mut time = LineTime::new(format);
             (time.pattern, time.zone) = (settings.timestamp_pattern, settings.timezone);
@@ -103,5 +107,15 @@ impl SourceBinding for Tail {
             module.call_method1("note_flaws", (flaws,))?;
         }
         Ok(lines)
+    }
+
+    fn report(&self, py: Python<'_>, reader: &TailReader) -> PyResult<()> {
+        match reader.take_losses() {
+            (0, _) => Ok(()),
+            losses => (py
+                .import("wellhead._tail")?
+                .call_method1("note_losses", losses))
+            .map(drop),
+        }
     }
 }

@@ -106,13 +106,13 @@ impl Glob {
     }
 
     /// Whether anything below `folder`, which ends in a slash, is shallow enough to match.
-    pub(crate) fn reaches_into(&self, folder: &[u8]) -> bool {
+    pub(super) fn reaches_into(&self, folder: &[u8]) -> bool {
         self.slashes
             .is_none_or(|most| folder.iter().filter(|&&b| b == b'/').count() <= most)
     }
 
     /// Whether a path that starts with `folder`, which ends in a slash, can match.
-    pub(super) fn may_match_below(&self, folder: &[u8]) -> bool {
+    pub(crate) fn may_match_below(&self, folder: &[u8]) -> bool {
         let compile = || {
             let (parts, _) = translate(&text(&self.pattern));
             let or_end: String = parts.iter().map(|part| format!(r"(?:{part}|\z)")).collect();
@@ -138,7 +138,8 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
     Cow::Owned(chunks.collect())
 }
 
-/// The regular expression of each wildcard or character of `pattern`, and the most slashes that it can match.
+/// The regular expression of each wildcard or character of `pattern`, and the most slashes that it
+/// can match.
 fn translate(pattern: &str) -> (Vec<String>, Option<usize>) {
     let mut parts = Vec::new();
     let mut slashes = Some(0);

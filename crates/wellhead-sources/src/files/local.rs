@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -48,21 +47,9 @@ impl LocalFiles {
     }
 
     /// Whether `path` is to be warned of, which it is once.
-    pub(super) fn is_first_warning(&self, path: &[u8]) -> bool {
+    pub(crate) fn is_first_warning(&self, path: &[u8]) -> bool {
         let mut warned = self.warned.lock().unwrap_or_else(PoisonError::into_inner);
         warned.len() < REMEMBERED && warned.insert(as_path(path).to_owned())
-    }
-
-    /// Warns of a failure once for each path, unless that is only missing.
-    pub(crate) fn or_skip<T>(&self, path: &[u8], result: io::Result<T>) -> Option<T> {
-        if let Err(error) = &result
-            && error.kind() != io::ErrorKind::NotFound
-            && self.is_first_warning(path)
-        {
-            let path = as_path(path);
-            log::warn!("Cannot read {path:?}, so it is left out until it can be: {error}");
-        }
-        result.ok()
     }
 }
 

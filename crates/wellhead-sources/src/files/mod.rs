@@ -24,6 +24,7 @@ pub use poll::{EmptyMatch, MatchFiles, Novelty};
 pub use selection::Selection;
 pub(crate) use selection::{Selected, name_start};
 pub use settle::Settle;
+pub(crate) use walk::is_absence;
 
 /// The pattern that matches `path` alone, whatever wildcards its name has.
 pub fn escape(path: &[u8]) -> Vec<u8> {

@@ -142,7 +142,7 @@ impl Selected {
     }
 
     /// Whether all that is below `folder` is left out. It is below the root, and ends in a slash.
-    pub(super) fn excludes_folder(&self, folder: &[u8]) -> bool {
+    pub(crate) fn excludes_folder(&self, folder: &[u8]) -> bool {
         let below = folder.get(self.root..).unwrap_or(folder);
         // As `old/*` and `**/tmp/**` do.
         let takes_any_name = |rule: &Glob| rule.pattern().ends_with(b"*") && rule.matches(below);

@@ -44,11 +44,11 @@ fn changed(metadata: &Metadata) -> Timestamp {
 }
 
 /// Whether `error` proves that a path leads to nothing.
-fn is_absence(error: &io::Error) -> bool {
+pub(crate) fn is_absence(error: &io::Error) -> bool {
     matches!(
-        Errno::from_io_error(error),
-        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
-    )
+        error.kind(),
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+    ) || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 
 fn found(path: &[u8], metadata: &Metadata) -> Found<FileMetadata> {

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
+use jiff::civil::DateTime;
 use jiff::fmt::strtime::BrokenDownTime;
 use jiff::tz::TimeZone;
 use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 use wellhead_core::read::WatermarkPolicy;
 use wellhead_core::{Result, Timestamp};
 
@@ -12,6 +14,10 @@ use super::{Line, misconfigured};
 
 const ISO_8601: &str =
     r"(?-u)\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:[Zz]|[+-]\d\d:?\d\d)?";
+
+/// How far a line may lie behind the one before, at least and at most, in the hour that comes twice
+/// when the clocks go back.
+const DISORDER: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(1200));
 
 /// How lines tell their time.
 #[derive(Clone, Debug)]
@@ -61,6 +67,16 @@ struct TimeParser {
     form: Form,
     pattern: Option<Regex>,
     zone: TimeZone,
+    disorder: Duration,
+}
+
+/// What is known of when a line was written.
+#[derive(Clone, Copy)]
+struct Context {
+    now: Timestamp,
+    /// The time of the line before it in its file, and the latest of any file.
+    last: Option<Timestamp>,
+    newest: Option<Timestamp>,
 }
 
 impl TimeParser {
@@ -71,6 +87,7 @@ impl TimeParser {
         let mut parser = Self {
             form: Form::Format(time.format.clone()),
             pattern: None,
+            disorder: time.out_of_orderness.clamp(DISORDER.0, DISORDER.1),
             zone: zone.ok_or_else(|| {
                 misconfigured(format!(
                     "this machine knows no time zone {:?}, such as Europe/Paris",
@@ -87,7 +104,16 @@ impl TimeParser {
                 jiff::fmt::strtime::format(&time.format, &now.to_zoned_datetime(TimeZone::UTC));
             if sample
                 .ok()
-                .and_then(|sample| parser.parse(sample.as_bytes(), micros(now)))
+                .and_then(|sample| {
+                    parser.parse(
+                        sample.as_bytes(),
+                        Context {
+                            now: micros(now),
+                            last: None,
+                            newest: None,
+                        },
+                    )
+                })
                 .is_none()
             {
                 return Err(misconfigured(format!(
@@ -104,7 +130,7 @@ impl TimeParser {
         Ok(parser)
     }
 
-    fn parse(&self, mut text: &[u8], now: Timestamp) -> Option<Timestamp> {
+    fn parse(&self, mut text: &[u8], context: Context) -> Option<Timestamp> {
         if let Some(pattern) = &self.pattern {
             let found = pattern.captures(text)?;
             text = found.get(1).or(found.get(0))?.as_bytes();
@@ -112,18 +138,16 @@ impl TimeParser {
         match &self.form {
             Form::Iso(iso) => {
                 let text = str::from_utf8(iso.find(text)?.as_bytes()).ok()?;
-                text.parse()
-                    .ok()
-                    .or_else(|| self.zone.to_timestamp(text.parse().ok()?).ok())
-                    .map(micros)
+                (text.parse().ok().map(micros))
+                    .or_else(|| self.in_zone(text.parse().ok()?, context))
             }
             Form::Format(format) => {
                 let (mut time, _) = BrokenDownTime::parse_prefix(format, text).ok()?;
-                if let Some(time) = self.instant(&time) {
+                if let Some(time) = self.instant(&time, context) {
                     return Some(time);
                 }
                 // Syslog names no year. It is the latest one that does not lie ahead.
-                let soon = now + Duration::from_secs(2 * 86_400);
+                let soon = context.now + Duration::from_secs(2 * 86_400);
                 let year = TimeZone::UTC
                     .to_datetime(jiff::Timestamp::from_microsecond(soon.micros()).ok()?)
                     .year();
@@ -133,18 +157,35 @@ impl TimeParser {
                     .into_iter()
                     .find_map(|year| {
                         time.set_year(Some(year)).ok()?;
-                        self.instant(&time).filter(|&time| time <= soon)
+                        self.instant(&time, context).filter(|&time| time <= soon)
                     })
             }
         }
     }
 
-    fn instant(&self, time: &BrokenDownTime) -> Option<Timestamp> {
-        let instant = match time.timestamp().is_some() || time.offset().is_some() {
-            true => time.to_timestamp(),
-            false => self.zone.to_timestamp(time.to_datetime().ok()?),
-        };
-        instant.ok().map(micros)
+    fn instant(&self, time: &BrokenDownTime, context: Context) -> Option<Timestamp> {
+        match time.timestamp().is_some() || time.offset().is_some() {
+            true => time.to_timestamp().ok().map(micros),
+            false => self.in_zone(time.to_datetime().ok()?, context),
+        }
+    }
+
+    /// A time that came twice is the second once the log has passed the first, or if that is now.
+    fn in_zone(&self, time: DateTime, context: Context) -> Option<Timestamp> {
+        let both = self.zone.to_ambiguous_timestamp(time);
+        let first = micros(both.compatible().ok()?);
+        if !both.is_ambiguous() {
+            return Some(first);
+        }
+        let second = micros(both.later().ok()?);
+        let is_near = |time: &Timestamp| *time <= second + self.disorder;
+        let before = context.last.or(context.newest.filter(is_near));
+        let is_now = is_near(&context.now) && second <= context.now + self.disorder;
+        Some(if is_now || before > Some(first + self.disorder) {
+            second
+        } else {
+            first
+        })
     }
 }
 
@@ -157,7 +198,7 @@ fn micros(time: jiff::Timestamp) -> Timestamp {
 }
 
 /// The event times that were parsed from one file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct FileTimes {
     last: Timestamp,
     latest: Timestamp,
@@ -198,10 +239,10 @@ impl EventClock {
         now: Timestamp,
         watermark: Timestamp,
     ) -> Timestamp {
-        let Some(time) = self.parser.parse(&line.text, now) else {
+        let (last, newest) = (file.map(|times| times.last), self.newest);
+        let Some(time) = self.parser.parse(&line.text, Context { now, last, newest }) else {
             line.lacks_time = true;
-            let before = file.map(|times| times.last).or(self.newest);
-            return before.unwrap_or(now).max(watermark);
+            return last.or(newest).unwrap_or(now).max(watermark);
         };
         // One line that claims a time to come must not close every window until then.
         let last = time.min(now);

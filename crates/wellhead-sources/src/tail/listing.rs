@@ -1,21 +1,34 @@
-//! The files that a tailer has to consider: those that match, and their rotated forms.
+//! Lists the files that a tailer has to consider.
 
-use std::fs::{self, File, Metadata};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Arc, LazyLock};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
 
-use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 use wellhead_core::Result;
 
+use super::event_time::now;
+use super::names::{LearnedNames, Rotations, folder_of, name_of, rotated_from};
 use super::{TailFiles, misconfigured};
-use crate::files::{Glob, Lister, LocalFiles, Selected, Selection, as_path, name_start};
+use crate::files::{Glob, LocalFiles, Selected, Selection, as_path, is_absence};
+
+/// How many names of each subfolder a search looks at. Most subfolders hold no rotations at all.
+const MOST_IN_SUBFOLDER: usize = 10_000;
+
+/// How long ago a time in microseconds was.
+pub(super) fn age(micros: i64) -> Duration {
+    now().since(wellhead_core::Timestamp::from_micros(micros))
+}
 
 /// Tells a file from others under any name. The device is left out, because its number changes
 /// between mounts. The time of birth is there because inodes are used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct Identity {
     inode: u64,
     born: Option<u64>,
@@ -32,31 +45,81 @@ impl Identity {
             born: born.map(|since| since.as_nanos() as u64),
         }
     }
+
+    /// In microseconds, where the file system tells.
+    pub(super) fn born(self) -> Option<i64> {
+        self.born.map(|nanos| (nanos / 1000).cast_signed())
+    }
 }
 
-/// Changes when a file is written.
+/// Changes when a file is written. Times are microseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Stamp {
-    pub(super) modified: SystemTime,
+    /// A writer may set this at will, so it is taken to be no later than `changed`.
+    pub(super) modified: i64,
+    pub(super) changed: i64,
     pub(super) size: u64,
 }
 
 impl Stamp {
     pub(super) fn of(metadata: &Metadata) -> Self {
+        let micros = |seconds: i64, nanos: i64| {
+            seconds
+                .saturating_mul(1_000_000)
+                .saturating_add(nanos / 1000)
+        };
+        let changed = micros(metadata.ctime(), metadata.ctime_nsec());
         Self {
-            modified: metadata.modified().unwrap_or(UNIX_EPOCH),
+            modified: micros(metadata.mtime(), metadata.mtime_nsec()).min(changed),
+            changed,
             size: metadata.len(),
         }
     }
 }
 
-#[derive(Debug)]
+/// Why a file is listed.
+#[derive(Clone, Debug)]
+pub(super) enum Role {
+    /// The pattern asks for it.
+    Asked,
+    /// Its name is that of a rotation of a log which the pattern asks for.
+    Rotation(Rotations),
+    /// It may hold the content of a known file.
+    Other,
+}
+
+#[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub(super) path: Vec<u8>,
-    /// Whether the pattern asks for it, and not only for the file that it was rotated from.
-    pub(super) matches: bool,
+    /// Where it leads, if it is a link.
+    pub(super) target: Option<Vec<u8>>,
+    pub(super) role: Role,
     pub(super) identity: Identity,
     pub(super) stamp: Stamp,
+    device: u64,
+}
+
+impl Candidate {
+    /// The file at `path`, unless that is a pipe or the like, which could block.
+    pub(super) fn at(path: &[u8], role: Role) -> io::Result<Option<Self>> {
+        let (mut metadata, mut target) = (fs::symlink_metadata(as_path(path))?, None);
+        if metadata.is_symlink() {
+            metadata = fs::metadata(as_path(path))?;
+            target = Some(spelled_like(path, as_path(path).canonicalize()?));
+        }
+        Ok(metadata.is_file().then(|| Self {
+            path: path.to_vec(),
+            target,
+            role,
+            identity: Identity::of(&metadata),
+            stamp: Stamp::of(&metadata),
+            device: metadata.dev(),
+        }))
+    }
+
+    pub(super) fn is_asked(&self) -> bool {
+        matches!(self.role, Role::Asked)
+    }
 }
 
 /// Opens the file at `path`, if it is still the one that was listed.
@@ -68,100 +131,114 @@ pub(super) fn open(path: &[u8], identity: Option<Identity>) -> io::Result<Arc<Fi
     }
 }
 
-/// `path` without the ending of an archive.
-pub(super) fn unpacked_name(path: &[u8]) -> &[u8] {
-    let mut endings = [".gz", ".zst", ".xz", ".bz2", ".lz4", ".zip"].into_iter();
-    endings
-        .find_map(|ending| path.strip_suffix(ending.as_bytes()))
-        .unwrap_or(path)
+/// `absolute`, from the working folder if `model` is relative and it can be.
+fn spelled_like(model: &[u8], absolute: PathBuf) -> Vec<u8> {
+    let base = as_path(model).is_relative().then(std::env::current_dir);
+    let relative = base.and_then(|base| absolute.strip_prefix(base.ok()?).ok());
+    relative
+        .unwrap_or(&absolute)
+        .as_os_str()
+        .as_bytes()
+        .to_vec()
 }
 
-/// The name that a rotation would have changed into `path`: `app.log` for `app.log.1`,
-/// `app.log-20240131.gz`, `app.log.old` and `app.1.log`.
-pub(super) fn family_of(path: &[u8]) -> Vec<u8> {
-    #[expect(clippy::unwrap_used, reason = "the expression is constant")]
-    static NUMBERED: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?-u)[._-](?:\d[\d._:T-]*?|old)(\.[A-Za-z]+)?$").unwrap());
-    NUMBERED.replace(unpacked_name(path), b"$1").into_owned()
+/// Where an open file that was at `last` is now, by the kernel's account.
+pub(super) fn path_of(file: &File, last: &[u8]) -> Option<Vec<u8>> {
+    let path = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()?;
+    Some(spelled_like(last, path))
 }
 
-/// The names from which a rotation may have made `path`. `node-1.1` comes of `node-1` or of `node`.
-pub(super) fn rotated_from(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let plain = unpacked_name(path);
-    let digits = plain
-        .iter()
-        .rev()
-        .take_while(|byte| byte.is_ascii_digit())
-        .count();
-    let unnumbered = plain[..plain.len() - digits]
-        .strip_suffix(b".")
-        .filter(|_| digits > 0);
-    let mut names = vec![
-        plain.to_vec(),
-        unnumbered.unwrap_or(plain).to_vec(),
-        family_of(path),
-    ];
-    names.dedup();
-    names.into_iter().filter(move |name| name != path)
-}
-
-/// Whether `path`, which [comes of](rotated_from) `original`, is to be read for the sake of that. A
-/// `worker-2.log` is more likely the log of another worker.
-fn is_surely_rotated(path: &[u8], original: &[u8]) -> bool {
-    let shared = path
-        .iter()
-        .zip(original)
-        .take_while(|(a, b)| a == b)
-        .count();
-    let digits = path[shared..]
-        .iter()
-        .filter(|byte| byte.is_ascii_digit())
-        .count();
-    shared == original.len() || digits >= 8 || path[..shared].ends_with(b".")
+/// Whether `error` is the system's or a race's, and not a fault of the content.
+pub(super) fn may_pass(error: &io::Error) -> bool {
+    is_absence(error) || error.raw_os_error().is_some()
 }
 
 struct Pattern {
     selected: Selected,
     glob: Glob,
-    /// The pattern, with anything in place of its extension.
-    wider: Vec<u8>,
 }
 
 impl Pattern {
     fn new(pattern: &[u8], selection: &Selection) -> Result<Self> {
         let selected = selection.over(pattern)?;
         let glob = Glob::new(&selected.listing)?;
-        let text = glob.pattern();
-        let letters = text
-            .iter()
-            .rev()
-            .take_while(|byte| byte.is_ascii_alphabetic())
-            .count();
-        let mut wider = text[..text.len() - letters]
-            .strip_suffix(b".")
-            .unwrap_or(text)
-            .to_vec();
-        if !wider.ends_with(b"*") {
-            wider.push(b'*');
-        }
-        Ok(Self {
-            selected,
-            glob,
-            wider,
-        })
+        Ok(Self { selected, glob })
     }
 
     fn asks_for(&self, path: &[u8]) -> bool {
-        self.glob.matches(path) && self.selected.includes(path)
+        self.glob.matches(path) && self.selected.includes(path) && !self.selected.excludes(path)
+    }
+
+    fn root(&self) -> &[u8] {
+        self.glob.root().unwrap_or(folder_of(self.glob.pattern()))
+    }
+
+    /// Outside the pattern's folder, only a file's name counts.
+    fn excludes(&self, path: &[u8]) -> bool {
+        match path
+            .strip_prefix(self.root())
+            .is_some_and(|below| !below.starts_with(b"/"))
+        {
+            true => self.selected.excludes(path),
+            false => self
+                .selected
+                .excludes(&[self.root(), name_of(path)].concat()),
+        }
+    }
+
+    fn enters(&self, folder: &[u8]) -> bool {
+        self.glob.root().is_some()
+            && self.glob.may_match_below(folder)
+            && !self.selected.excludes_folder(folder)
+    }
+
+    fn role_of(&self, path: &[u8], learned: Option<&LearnedNames>) -> Option<Role> {
+        if self.asks_for(path) {
+            return Some(Role::Asked);
+        }
+        let origin = rotated_from(path)
+            .into_iter()
+            .find(|log| self.asks_for(log));
+        let usual = origin.map(|origin| Rotations {
+            origin,
+            since: i64::MIN,
+        });
+        let rotations = usual.or_else(|| learned?.find(name_of(path)).cloned())?;
+        (!self.excludes(path)).then_some(Role::Rotation(rotations))
+    }
+}
+
+/// What one listing found.
+#[derive(Default)]
+pub(super) struct Listed {
+    /// Each file once, however many links it has. Those that the pattern asks for come first.
+    pub(super) files: Vec<Candidate>,
+    /// The folders that were listed.
+    pub(super) folders: BTreeSet<Vec<u8>>,
+    /// How many names they had.
+    pub(super) names: usize,
+    pub(super) root: Option<Identity>,
+}
+
+impl Listed {
+    /// Whether the pattern asks for a file at `path`.
+    pub(super) fn is_asked(&self, path: &[u8]) -> bool {
+        let order = |file: &Candidate| (!file.is_asked(), &file.path[..]).cmp(&(false, path));
+        self.files.binary_search_by(order).is_ok()
     }
 }
 
 pub(super) struct Listing {
-    pub(super) files: LocalFiles,
     given: Vec<u8>,
     pattern: Pattern,
     /// What the pattern means while it is the name of a folder.
     folder: Pattern,
+    /// Leaves out only the files that the job itself writes.
+    all: Selected,
+    warned: LocalFiles,
+    /// Counts the failures that may pass, such as a lack of descriptors. A look during which this
+    /// has grown proves nothing.
+    pub(super) failures: u64,
 }
 
 impl Listing {
@@ -172,67 +249,163 @@ impl Listing {
                 "only local files can be tailed, not {pattern:?}"
             )));
         }
+        let own = Selection {
+            own_files: source.selection.own_files.clone(),
+            ..Selection::default()
+        };
         Ok(Self {
-            files: LocalFiles::default(),
             given: source.pattern.clone(),
             pattern: Pattern::new(&source.pattern, &source.selection)?,
             folder: Pattern::new(&[&source.pattern[..], b"/"].concat(), &source.selection)?,
+            all: own.over(b"*")?,
+            warned: LocalFiles::default(),
+            failures: 0,
         })
     }
 
-    /// The file at `path`, with its device, unless it is a pipe or the like, which could block.
-    fn describe(&self, path: &[u8], matches: bool) -> Option<(Candidate, u64)> {
-        let metadata = self.files.or_skip(path, fs::metadata(as_path(path)))?;
-        let candidate = Candidate {
-            path: path.to_vec(),
-            matches,
-            identity: Identity::of(&metadata),
-            stamp: Stamp::of(&metadata),
-        };
-        metadata.is_file().then_some((candidate, metadata.dev()))
+    pub(super) fn asks_for(&self, path: &[u8]) -> bool {
+        // A plain name may be that of a folder which is missing for now.
+        let may_be_folder = self.pattern.glob.root().is_none() || self.is_folder();
+        self.pattern.asks_for(path) || (may_be_folder && self.folder.asks_for(path))
     }
 
-    /// Each file once, however many links it has, in the order of their paths.
-    pub(super) fn list(&self) -> Result<Vec<Candidate>> {
-        let mut found = Vec::new();
-        let is_folder = as_path(&self.given).is_dir() && !self.given.ends_with(b"/");
-        let pattern = if is_folder {
+    pub(super) fn excludes(&self, path: &[u8]) -> bool {
+        self.pattern(self.is_folder()).excludes(path)
+    }
+
+    fn is_folder(&self) -> bool {
+        as_path(&self.given).is_dir() && !self.given.ends_with(b"/")
+    }
+
+    fn pattern(&self, is_folder: bool) -> &Pattern {
+        if is_folder {
             &self.folder
         } else {
             &self.pattern
-        };
-        self.files.list(&pattern.wider, &mut |path, _| {
-            let matches = pattern.asks_for(path);
-            let is_rotated = || {
-                rotated_from(path)
-                    .any(|name| pattern.asks_for(&name) && is_surely_rotated(path, &name))
-            };
-            if (matches || is_rotated()) && !pattern.selected.excludes(path) {
-                found.extend(self.describe(path, matches));
-            }
-            Ok(())
-        })?;
-        found.sort_by(|(a, _), (b, _)| (!a.matches, &a.path).cmp(&(!b.matches, &b.path)));
-        let mut known = std::collections::HashSet::new();
-        found.retain(|(file, device)| known.insert((*device, file.identity)));
-        Ok(found.into_iter().map(|(file, _)| file).collect())
+        }
     }
 
-    /// The file that was at `path` and is no longer listed: still there, or if `search` is set
-    /// under any other name in that folder.
-    pub(super) fn find(&self, path: &[u8], identity: Identity, search: bool) -> Option<Candidate> {
-        use std::os::unix::fs::DirEntryExt;
-        let is_it = |path: &[u8]| {
-            Some(self.describe(path, false)?.0).filter(|file| file.identity == identity)
-        };
-        let folder = &path[..name_start(path)];
-        is_it(path).or_else(|| {
-            let entries = search
-                .then(|| fs::read_dir(as_path(folder)))?
-                .ok()?
-                .flatten();
-            let mut same = entries.filter(|entry| entry.ino() == identity.inode);
-            same.find_map(|entry| is_it(&[folder, entry.file_name().as_encoded_bytes()].concat()))
-        })
+    /// Whether nothing has been said of `path` yet.
+    pub(super) fn may_warn_of(&self, path: &[u8]) -> bool {
+        self.warned.is_first_warning(path)
     }
+
+    /// Counts a failure that may pass.
+    pub(super) fn or_count<T>(&mut self, result: io::Result<T>) -> Option<T> {
+        let counts = |error: &io::Error| {
+            error.raw_os_error().is_some()
+                && !is_absence(error)
+                && error.kind() != io::ErrorKind::PermissionDenied
+        };
+        self.failures += u64::from(result.as_ref().is_err_and(counts));
+        result.ok()
+    }
+
+    /// Also warns of a failure once for each path, unless that is only missing.
+    pub(super) fn or_warn<T>(&mut self, path: &[u8], result: io::Result<T>) -> Option<T> {
+        if let Err(error) = &result
+            && error.kind() != io::ErrorKind::NotFound
+            && self.may_warn_of(path)
+        {
+            let path = as_path(path);
+            log::warn!("Cannot read {path:?}, so it is left out until it can be: {error}");
+        }
+        self.or_count(result)
+    }
+
+    /// The files that the pattern asks for, and those that are named like their rotations.
+    pub(super) fn list(&mut self, learned: &HashMap<Vec<u8>, LearnedNames>) -> Listed {
+        let is_folder = self.is_folder();
+        let pattern = self.pattern(is_folder);
+        let root = pattern.root().to_vec();
+        let mut listed = Listed {
+            root: fs::metadata(as_path(&root))
+                .ok()
+                .map(|root| Identity::of(&root)),
+            ..Listed::default()
+        };
+        // A plain path may be open to us in a folder that cannot be listed.
+        let plain = pattern.glob.pattern();
+        let plain = (pattern.glob.root().is_none() && pattern.asks_for(plain)).then_some(plain);
+        let mut wanted = Vec::from_iter(plain.map(|path| (path.to_vec(), Role::Asked)));
+        let mut folders = Vec::from_iter(learned.keys().map(|folder| (folder.clone(), false)));
+        folders.push((root, true));
+        while let Some((folder, is_reached)) = folders.pop() {
+            if !listed.folders.insert(folder.clone()) {
+                continue;
+            }
+            let entries = self.or_warn(&folder, entries_of(&folder, usize::MAX));
+            let pattern = self.pattern(is_folder);
+            for (path, is_folder) in entries.into_iter().flatten() {
+                listed.names += 1;
+                if !is_folder {
+                    let role = pattern.role_of(&path, learned.get(&folder));
+                    wanted.extend(role.map(|role| (path, role)));
+                } else if is_reached && pattern.enters(&path) {
+                    folders.push((path, true));
+                }
+            }
+        }
+        for (path, role) in wanted {
+            let file = self.or_warn(&path, Candidate::at(&path, role));
+            listed.files.extend(file.flatten());
+        }
+        (listed.files)
+            .sort_unstable_by(|a, b| (!a.is_asked(), &a.path).cmp(&(!b.is_asked(), &b.path)));
+        let mut known = HashSet::with_capacity(listed.files.len());
+        (listed.files).retain(|file| known.insert((file.device, file.identity)));
+        listed
+    }
+
+    /// Every file, whatever it is called, in the folders `near` and their subfolders and in those
+    /// that were `listed`, but for the files that were. Also gives those of `near` that are unreadable.
+    pub(super) fn search(
+        &mut self,
+        near: &BTreeSet<Vec<u8>>,
+        listed: &Listed,
+    ) -> (Vec<Candidate>, HashSet<Vec<u8>>) {
+        if near.is_empty() {
+            return Default::default();
+        }
+        let paths: HashSet<_> = listed.files.iter().map(|file| &file.path).collect();
+        let mut known: HashSet<_> = (listed.files.iter())
+            .map(|file| (file.device, file.identity))
+            .collect();
+        let all = near | &listed.folders;
+        let mut folders = Vec::from_iter(all.iter().map(|folder| (folder.clone(), usize::MAX)));
+        let (mut found, mut unreadable, is_folder) = (Vec::new(), HashSet::new(), self.is_folder());
+        while let Some((folder, most)) = folders.pop() {
+            let (entries, is_near) = (entries_of(&folder, most), near.contains(&folder));
+            if is_near && entries.as_ref().is_err_and(|error| !is_absence(error)) {
+                unreadable.insert(folder);
+            }
+            for (path, is_subfolder) in self.or_count(entries).into_iter().flatten() {
+                if is_subfolder {
+                    let pattern = self.pattern(is_folder);
+                    if is_near && !all.contains(&path) && !pattern.excludes(&path[..path.len() - 1])
+                    {
+                        folders.push((path, MOST_IN_SUBFOLDER));
+                    }
+                } else if !paths.contains(&path) && !self.all.excludes(&path) {
+                    let file = self.or_count(Candidate::at(&path, Role::Other)).flatten();
+                    found.extend(file.filter(|file| known.insert((file.device, file.identity))));
+                }
+            }
+        }
+        (found, unreadable)
+    }
+}
+
+/// The first `most` paths in `folder`, and whether each is a folder's, which then ends in a slash.
+fn entries_of(folder: &[u8], most: usize) -> io::Result<Vec<(Vec<u8>, bool)>> {
+    let describe = |entry: DirEntry| {
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        let slash: &[u8] = if is_folder { b"/" } else { b"" };
+        (
+            [folder, entry.file_name().as_bytes(), slash].concat(),
+            is_folder,
+        )
+    };
+    let entries = fs::read_dir(as_path(folder))?.take(most);
+    entries.map(|entry| entry.map(describe)).collect()
 }

@@ -1,8 +1,14 @@
 //! Follows log files through their rotations, and reads each line once.
 
+mod archive;
 mod content;
+mod copies;
 mod event_time;
 mod listing;
+mod losses;
+mod mark;
+mod names;
+mod newcomers;
 mod reader;
 mod records;
 mod scan;
@@ -21,8 +27,8 @@ use crate::files::Selection;
 
 pub use bytes::Bytes;
 pub use event_time::LineTime;
+pub use mark::TailMark;
 pub use reader::TailReader;
-pub use track::TailMark;
 
 /// A line, or several that belong together, without the last line ending.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,6 +89,9 @@ pub struct TailFiles {
     pub multiline_start: Option<String>,
     /// How long a file has to be still before its last multi-line record counts as complete.
     pub multiline_timeout: Duration,
+    /// How long a file has to be still before a last line that has no ending counts as complete.
+    /// With `None` that takes a rotation.
+    pub line_ending_timeout: Option<Duration>,
     /// How to find a line's event time. With `None` it is the time of reading.
     pub time: Option<LineTime>,
 }
@@ -100,6 +109,7 @@ impl TailFiles {
             max_line_bytes: 10 << 20,
             multiline_start: None,
             multiline_timeout: Duration::from_secs(2),
+            line_ending_timeout: None,
             time: None,
         }
     }
@@ -125,6 +135,6 @@ impl UnboundedSource for TailFiles {
     }
 
     fn open(&self, mark: Option<TailMark>) -> Result<TailReader> {
-        TailReader::new(self)?.resumed(mark)
+        Ok(TailReader::new(self)?.resumed(mark))
     }
 }

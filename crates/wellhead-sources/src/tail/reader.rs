@@ -1,6 +1,7 @@
 //! Visits the files in turn, and hands out their records.
 
 use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, getrlimit};
@@ -9,25 +10,36 @@ use wellhead_core::{Error, Result, Timestamp, Timestamped};
 
 use super::content::Window;
 use super::event_time::{EventClock, now};
-use super::listing::{Listing, family_of, open};
+use super::listing::Listing;
+use super::losses::Losses;
+use super::mark::TailMark;
 use super::records::End;
-use super::scan::{Newcomers, Scan};
-use super::track::{TailMark, Track, Tracks};
+use super::scan::{Before, Files};
+use super::track::{Presence, ROTATION_WAIT, Track, Tracks};
 use super::visit::{Format, Pause, Visit};
 use super::{Line, TailFiles};
 use crate::files::as_path;
 
 /// How often a busy reader looks for other files, unless that would take a tenth of its time.
-const SCAN_EVERY: Duration = Duration::from_millis(250);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// With more files than this, scans come no more often than `SCAN_PAUSE` for each, and only the open
+/// ones are looked at in between.
+const FEW_FILES: usize = 500;
+const SCAN_PAUSE: Duration = Duration::from_micros(200);
+/// So many names that are only listed cost as much as one file.
+const NAMES_FOR_A_FILE: usize = 5;
 const MOST_HANDLES: u64 = 256;
+/// How long other files are read on after an invalid line, if they stay busy.
+const FAIL_WITHIN: Duration = Duration::from_secs(60);
 
 /// The reader of a [`TailFiles`].
 pub struct TailReader {
     from_end: bool,
-    follow: bool,
-    listing: Listing,
+    /// Whether it was opened without a mark, and has not been read.
+    is_new: bool,
+    line_ending_timeout: Option<Duration>,
+    files: Files,
     format: Format,
-    tracks: Tracks,
     /// The tracks that have yet to be visited in this pass.
     queue: VecDeque<u64>,
     visit: Option<Visit>,
@@ -37,11 +49,19 @@ pub struct TailReader {
     /// The tracks that may have a handle, the one that was read last at the back.
     handles: VecDeque<u64>,
     most_handles: usize,
+    next_look: Instant,
     next_scan: Instant,
-    scanned_since_idle: bool,
+    looked_since_idle: bool,
+    /// When a read that ends first had only files left that may be copies.
+    waiting_since: Option<Instant>,
+    is_last_pass: bool,
+    /// The first invalid line, and when it was met.
+    invalid: Option<(Error, Instant)>,
     /// Is reported once the lines before it have been committed.
     failure: Option<Error>,
     watermark: Timestamp,
+    /// The last mark, while nothing has changed.
+    mark: Option<TailMark>,
 }
 
 impl TailReader {
@@ -49,140 +69,164 @@ impl TailReader {
     pub(super) fn new(source: &TailFiles) -> Result<Self> {
         let allowed = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         Ok(Self {
-            listing: Listing::new(source)?,
+            files: Files {
+                listing: Listing::new(source)?,
+                tracks: Tracks::new(),
+                last: 0,
+                root: None,
+                losses: Losses::default(),
+                follow: source.follow,
+            },
             format: Format::new(source)?,
             from_end: source.from_end,
-            follow: source.follow,
-            tracks: Tracks::new(),
+            is_new: false,
+            line_ending_timeout: source.line_ending_timeout,
             queue: VecDeque::new(),
             visit: None,
             archive: None,
             handles: VecDeque::new(),
             most_handles: (allowed / 4).clamp(1, MOST_HANDLES) as usize,
+            next_look: Instant::now(),
             next_scan: Instant::now(),
-            scanned_since_idle: false,
+            looked_since_idle: false,
+            waiting_since: None,
+            is_last_pass: false,
+            invalid: None,
             failure: None,
             watermark: Timestamp::MIN,
+            mark: None,
         })
     }
 
-    pub(super) fn resumed(mut self, mark: Option<TailMark>) -> Result<Self> {
-        let newcomers = match mark {
+    pub(super) fn resumed(mut self, mark: Option<TailMark>) -> Self {
+        self.is_new = mark.is_none();
+        let before = match mark {
             Some(mark) => {
-                self.tracks = (0..).zip(mark.places.into_iter().map(Track::new)).collect();
                 if let (Some(clock), Some(newest)) = (&mut self.format.clock, mark.newest) {
                     clock.observe(newest, now());
                 }
-                Newcomers::Read
+                self.files.restore(&mark)
             }
-            None if self.from_end => Newcomers::SkipToEnd(self.format.text),
-            None => Newcomers::ReadIfMatching,
+            None if self.from_end => Before::NothingWanted(self.format.text),
+            None => Before::Nothing,
         };
-        self.scan(newcomers)?;
-        Ok(self)
+        self.scan(before);
+        self
     }
 
-    fn scan(&mut self, newcomers: Newcomers) -> Result<()> {
+    /// How many files have lost lines or may have, and how many bytes are known to be lost, since
+    /// the last call.
+    #[doc(hidden)]
+    pub fn take_losses(&self) -> (u64, u64) {
+        self.files.losses.take()
+    }
+
+    fn scan(&mut self, before: Before) {
         let began = Instant::now();
-        let mut scan = Scan::new(&self.listing, &mut self.tracks, self.listing.list()?);
-        if scan.follow_tracks() {
-            scan = Scan::new(&self.listing, &mut self.tracks, self.listing.list()?);
-            scan.follow_tracks();
-        }
-        scan.add_newcomers(newcomers);
-        let is_open = |id: &u64| {
-            self.tracks
-                .get(id)
-                .is_some_and(|track| track.file.is_some())
-        };
+        let names = self.files.scan(before);
+        let tracks = &self.files.tracks;
+        let is_open = |id: &u64| tracks.get(id).is_some_and(|track| track.file.is_some());
         self.archive
-            .take_if(|(id, _)| !is_open(id) || !self.tracks[id].is_ready(Duration::ZERO));
+            .take_if(|(id, _)| !is_open(id) || !tracks[id].is_ready(self.format.waits));
         self.handles.retain(is_open);
-        self.next_scan = Instant::now() + SCAN_EVERY.max(10 * began.elapsed());
-        self.scanned_since_idle = true;
-        Ok(())
+        let cost = tracks.len() + names / NAMES_FOR_A_FILE;
+        self.next_look = Instant::now() + LOOK_EVERY.max(10 * began.elapsed());
+        self.next_scan = match u32::try_from(cost).unwrap_or(u32::MAX) {
+            count if cost > FEW_FILES && self.files.follow => began + SCAN_PAUSE * count,
+            _ => began,
+        };
+        (self.looked_since_idle, self.mark) = (true, None);
+    }
+
+    fn look(&mut self) {
+        if Instant::now() >= self.next_scan {
+            return self.scan(Before::Scan);
+        }
+        self.files.glance(self.handles.iter().copied());
+        (self.looked_since_idle, self.next_look) = (true, Instant::now() + LOOK_EVERY);
     }
 
     /// Starts a pass over the files that have something to read. What was rotated goes before the
     /// file that replaced it, oldest first.
     fn plan_pass(&mut self) {
-        let quiet = self.format.quiet;
-        let ready = || {
-            self.tracks
-                .iter()
-                .filter(|(_, track)| track.is_ready(quiet))
-        };
+        let tracks = self.files.tracks.iter();
+        let ready: Vec<_> = tracks
+            .filter(|(_, track)| track.is_ready(self.format.waits))
+            .collect();
         let mut oldest = HashMap::new();
-        for (&id, track) in ready().filter(|(_, track)| track.place.is_retired) {
-            let first = oldest
-                .entry(family_of(&track.place.path))
-                .or_insert((track.stamp, id));
-            *first = (track.stamp, id).min(*first);
+        let is_rotated =
+            |track: &Track| track.place.is_retired || track.presence == Presence::Deleted;
+        for (id, track) in ready.iter().filter(|(_, track)| is_rotated(track)) {
+            // Packing may have given the one that was being read a later time.
+            let order = ((track.place.anchor.offset == 0, track.stamp), **id);
+            let first = oldest.entry(track.origin()).or_insert(order);
+            *first = order.min(*first);
         }
-        let is_next = |id: u64, track: &Track| {
-            let waits_for =
-                |family: &Vec<u8>| oldest.get(family).is_some_and(|first| first.1 != id);
-            oldest.is_empty()
-                || !(waits_for(&track.place.path) || waits_for(&family_of(&track.place.path)))
+        let is_next = |(id, track): &&(&u64, &Track)| {
+            oldest
+                .get(track.origin())
+                .is_none_or(|first| first.1 == **id)
         };
-        let next = ready()
-            .filter(|(id, track)| is_next(**id, track))
-            .map(|(&id, _)| id);
+        let mut next: Vec<_> = ready.iter().filter(is_next).collect();
+        next.sort_by_key(|(_, track)| &track.place.path);
+        let next = next.into_iter().map(|(id, _)| **id);
         self.queue = next
             .chain(self.archive.as_ref().map(|&(id, _)| id))
             .collect();
     }
 
     /// The next track to visit, unless all have been read to their ends.
-    fn next_track(&mut self) -> Result<Option<u64>> {
-        if Instant::now() >= self.next_scan {
-            self.scan(Newcomers::Read)?;
+    fn next_track(&mut self) -> Option<u64> {
+        if self.is_last_pass {
+            return self.queue.pop_front();
+        }
+        if Instant::now() >= self.next_look {
+            self.look();
         }
         if self.queue.is_empty() {
             self.plan_pass();
         }
-        if self.queue.is_empty() && !self.scanned_since_idle {
-            self.scan(Newcomers::Read)?;
+        if self.queue.is_empty() && !self.looked_since_idle {
+            self.look();
             self.plan_pass();
         }
-        Ok(self.queue.pop_front())
+        self.queue.pop_front()
     }
 
     fn begin_visit(&mut self, id: u64) -> Option<Visit> {
-        let quiet = self.format.quiet;
         let track = self
+            .files
             .tracks
             .get_mut(&id)
-            .filter(|track| track.is_ready(quiet))?;
+            .filter(|track| track.is_ready(self.format.waits))?;
         let window = match self.archive.take_if(|(open, _)| *open == id) {
             Some((_, window)) => Ok(Some(window)),
-            None if track.is_gzip && self.archive.is_some() => return None,
-            None => (track.file.clone())
-                .map_or_else(|| open(&track.place.path, track.place.identity), Ok)
-                .and_then(|file| Window::at(track.file.insert(file), track.place.anchor)),
+            None if track.sample.is_packed && self.archive.is_some() => return None,
+            None => track.open_window(),
         };
-        let Some(Some(window)) = self.listing.files.or_skip(&track.place.path, window) else {
+        let window = self.files.listing.or_warn(&track.place.path, window);
+        let Some(Some(window)) = window else {
             // The next scan finds out what has become of it.
-            (track.file, track.stamp) = (None, None);
+            track
+                .stamp
+                .take_if(|_| window.is_none() || track.is_rewritten);
+            self.keep_handle(id);
             return None;
         };
-        track.is_gzip = window.is_gzip();
         let visit = Visit::new(id, &track.place.path, window);
         self.keep_handle(id);
-        Some(visit).filter(|visit| !visit.window.is_gzip() || self.archive.is_none())
+        Some(visit)
     }
 
     fn keep_handle(&mut self, id: u64) {
         self.handles.retain(|&other| other != id);
         self.handles.push_back(id);
+        let tracks = &mut self.files.tracks;
         // A deleted file has nothing but its handle, and an archive's is in use.
         let can_close = |other: &u64| {
             *other != id
                 && self.archive.as_ref().is_none_or(|(open, _)| open != other)
-                && self
-                    .tracks
-                    .get(other)
-                    .is_none_or(|track| track.place.misses == 0)
+                && (tracks.get(other)).is_none_or(|track| track.presence != Presence::Deleted)
         };
         if self.handles.len() > self.most_handles
             && let Some(oldest) = self
@@ -190,22 +234,27 @@ impl TailReader {
                 .iter()
                 .position(can_close)
                 .and_then(|at| self.handles.remove(at))
-            && let Some(track) = self.tracks.get_mut(&oldest)
+            && let Some(track) = tracks.get_mut(&oldest)
         {
             track.file = None;
         }
     }
 
-    fn warn_of_unfinished_lines(&self) {
-        let mut waiting = self
-            .tracks
-            .values()
-            .filter(|track| track.backlog(Duration::ZERO) > 0);
-        if let Some(first) = waiting.next() {
-            let (path, files) = (as_path(&first.place.path), 1 + waiting.count());
+    fn warn_of_what_is_left(&self) {
+        let tracks = self.files.tracks.values();
+        let unended = tracks
+            .clone()
+            .filter(|track| track.backlog(self.format.waits) > 0);
+        if let Some(first) = unended.clone().next() {
+            let (path, files) = (as_path(&first.place.path), unended.count());
             log::warn!(
-                "The last line of {files} file(s), such as {path:?}, has no line ending yet, and was not read."
+                "The last line of {files} file(s), such as {path:?}, has no line ending yet, and was \
+                 not read. A line ending timeout would give it."
             );
+        }
+        for track in tracks.filter(|track| track.is_waiting()) {
+            let path = as_path(&track.place.path);
+            log::warn!("{path:?} may be a copy that is still being written, and was not read.");
         }
     }
 
@@ -216,54 +265,98 @@ impl TailReader {
         batch: &mut Vec<Timestamped<Line>>,
         most: usize,
     ) -> bool {
-        let Some(track) = self.tracks.get_mut(&visit.track) else {
+        let Files {
+            tracks,
+            listing,
+            losses,
+            ..
+        } = &mut self.files;
+        let Some(track) = tracks.get_mut(&visit.track) else {
             return false;
         };
         let pause = visit.read(track, &mut self.format, self.watermark, batch, most);
-        track.place.anchor = visit.window.anchor();
+        (track.place.anchor, self.mark) = (visit.window.anchor(), None);
         let end = match pause {
             Pause::BudgetSpent => {
                 self.visit = Some(visit);
                 return true;
             }
             Pause::TurnOver => {
-                if track.is_gzip {
+                if visit.window.is_packed() {
                     self.archive = Some((visit.track, visit.window));
                 }
+                self.queue.extend(self.is_last_pass.then_some(visit.track));
                 return true;
             }
             Pause::Invalid(error) => {
-                self.failure = Some(error);
-                return true;
-            }
-            Pause::Rewritten => {
-                (track.stamp, self.next_scan) = (None, Instant::now());
+                track.is_blocked = true;
+                self.invalid.get_or_insert((error, Instant::now()));
                 return false;
             }
-            Pause::Drained(end) if !track.is_gzip => end,
+            Pause::Rewritten => {
+                (track.stamp, track.checked) = (None, None);
+                (self.next_look, self.next_scan) = (Instant::now(), Instant::now());
+                return false;
+            }
+            Pause::Drained(end) if !visit.window.is_packed() => end,
             Pause::Drained(_) if visit.end == Some(End::Final) => {
+                losses.note_unread(track, 0);
                 track.place.finished = Some(visit.window.read_to());
                 End::Final
             }
-            Pause::Drained(_) => {
-                let (end, path) = (track.end(self.format.quiet), as_path(&track.place.path));
-                if end == End::Final {
-                    log::warn!(
-                        "The archive {path:?} ends too early. Its lines were read as far as it goes."
-                    );
-                }
-                end
+            Pause::Drained(_) if track.still() < ROTATION_WAIT => {
+                track.end(self.format.waits).min(End::Quiet)
             }
-            // It is tried again when it changes.
+            Pause::Drained(_) => {
+                let what = format_args!(
+                    "is an archive that ends too early. Its lines were read as far as it goes."
+                );
+                losses.note(&track.place.path, 0, what);
+                End::Final
+            }
+            // It is tried again at the next scan if the system failed, and else when it changes.
             Pause::Unreadable(error) => {
-                self.listing
-                    .files
-                    .or_skip::<()>(&track.place.path, Err(error));
+                track.stamp.take_if(|_| error.raw_os_error().is_some());
+                listing.or_warn::<()>(&track.place.path, Err(error));
                 End::Final
             }
         };
         track.drained = track.stamp.map(|stamp| (stamp, end));
         false
+    }
+
+    /// What to say when all files have been read to their ends, or `None` to read on.
+    fn when_drained(&mut self) -> Option<ReadStatus> {
+        self.looked_since_idle = false;
+        if self.invalid.is_some() || self.files.follow {
+            self.failure = self.invalid.take().map(|(error, _)| error);
+            return Some(ReadStatus::Idle);
+        }
+        if !self.is_last_pass {
+            if self.files.tracks.values().any(Track::is_waiting)
+                && self
+                    .waiting_since
+                    .get_or_insert_with(Instant::now)
+                    .elapsed()
+                    < 2 * ROTATION_WAIT
+            {
+                return Some(ReadStatus::Idle);
+            }
+            self.is_last_pass = true;
+            if let Some(timeout) = self.line_ending_timeout {
+                self.format.waits.ending = timeout;
+                let tracks = self.files.tracks.iter();
+                self.queue = tracks
+                    .filter(|(_, track)| track.is_ready(self.format.waits))
+                    .map(|(&id, _)| id)
+                    .collect();
+                return None;
+            }
+        }
+        // It notes how much a copy that is made from now on must hold.
+        self.scan(Before::Scan);
+        self.warn_of_what_is_left();
+        Some(ReadStatus::Finished)
     }
 }
 
@@ -272,78 +365,89 @@ impl UnboundedReader for TailReader {
     type Mark = TailMark;
 
     fn read(&mut self, batch: &mut Vec<Timestamped<Line>>, budget: Budget) -> Result<ReadStatus> {
+        // A host first asks for one record, and stores the start if it gets none. A caller that asks
+        // for more is not looking for one.
+        if std::mem::take(&mut self.is_new) && budget.records == 1 {
+            return Ok(ReadStatus::More);
+        }
         self.failure.take().map_or(Ok(()), Err)?;
+        if let Some((error, _)) = self
+            .invalid
+            .take_if(|(_, since)| since.elapsed() >= FAIL_WITHIN)
+        {
+            self.failure = Some(error);
+            return Ok(ReadStatus::Idle);
+        }
         let (began, most) = (Instant::now(), batch.len() + budget.records);
         loop {
             if let Some(visit) = self.visit.take() {
                 if self.continue_visit(visit, batch, most) || began.elapsed() >= budget.time {
-                    return Ok(if self.failure.is_some() {
-                        ReadStatus::Idle
-                    } else {
-                        ReadStatus::More
-                    });
+                    return Ok(ReadStatus::More);
                 }
-            } else if let Some(id) = self.next_track()? {
+            } else if let Some(id) = self.next_track() {
                 self.visit = self.begin_visit(id);
-            } else {
-                self.scanned_since_idle = false;
-                if !self.follow {
-                    self.warn_of_unfinished_lines();
-                    // It notes how much a copy that is made from now on must hold.
-                    self.scan(Newcomers::Read)?;
-                }
-                return Ok(if self.follow {
-                    ReadStatus::Idle
-                } else {
-                    ReadStatus::Finished
-                });
+            } else if let Some(status) = self.when_drained() {
+                return Ok(status);
             }
         }
     }
 
     fn watermark(&mut self) -> Result<Timestamp> {
-        let quiet = self.format.quiet;
-        let watermark = self.format.clock.as_mut().map_or_else(now, |clock| {
+        let Format {
+            waits,
+            multiline_start,
+            clock,
+            ..
+        } = &mut self.format;
+        let watermark = clock.as_mut().map_or_else(now, |clock| {
             // A file that is behind holds the others back, as does a record that waits for more lines.
-            let waits = |track: &Track| matches!(track.drained, Some((_, End::Open)));
+            let is_open = |track: &Track| matches!(track.drained, Some((_, End::Open)));
             let is_behind = |track: &&Track| {
-                track.is_ready(quiet) || (self.format.multiline_start.is_some() && waits(track))
+                track.is_ready(*waits)
+                    || track.is_blocked
+                    || track.is_waiting()
+                    || (multiline_start.is_some() && track.stamp.is_some() && is_open(track))
             };
-            clock.watermark(
-                self.tracks
-                    .values()
-                    .filter(is_behind)
-                    .map(|track| track.times),
-                now(),
-            )
+            let behind = self.files.tracks.values().filter(is_behind);
+            clock.watermark(behind.map(|track| track.details.times), now())
         });
         self.watermark = self.watermark.max(watermark);
         Ok(self.watermark)
     }
 
     fn backlog(&mut self) -> Result<Option<u64>> {
+        let tracks = self.files.tracks.values();
         Ok(Some(
-            self.tracks
-                .values()
-                .map(|track| track.backlog(self.format.quiet))
-                .sum(),
+            tracks.map(|track| track.backlog(self.format.waits)).sum(),
         ))
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<TailMark>> {
-        Ok(Checkpoint::at(TailMark {
-            places: self
-                .tracks
-                .values()
-                .map(|track| track.place.clone())
-                .collect(),
+        let tracks = self.files.tracks.values();
+        let mark = self.mark.get_or_insert_with(|| TailMark {
+            places: tracks.clone().map(|track| track.place.clone()).collect(),
             newest: self.format.clock.as_ref().and_then(EventClock::newest),
-        }))
+            details: tracks.map(|track| track.details.clone()).collect(),
+            root: self.files.root,
+            encoded: Arc::default(),
+        });
+        Ok(Checkpoint::at(mark.clone()))
     }
 
     fn close(&mut self) -> Result<()> {
+        // The read has reached a bound before it could fail.
+        for error in self
+            .invalid
+            .take()
+            .map(|(error, _)| error)
+            .into_iter()
+            .chain(self.failure.take())
+        {
+            log::warn!("A file was not read to its end: {error}");
+        }
+        std::mem::take(&mut self.files.losses).sum_up();
         (self.visit, self.archive) = (None, None);
-        self.tracks.clear();
+        self.files.tracks.clear();
         Ok(())
     }
 }

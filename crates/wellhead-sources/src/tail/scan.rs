@@ -1,369 +1,393 @@
 //! Works out which file on the disk is which, after any number of rotations.
 //!
-//! A file *continues* a track if it has the same bytes at its start and before the track's offset.
-//! A track looks for its file by identity first. If that is gone or has other content, it takes a
-//! rotated copy that continues it. A file that no track takes is new, unless it is a *shadow*: a
-//! rotated copy of a file that is still there, and is about to be truncated or deleted.
+//! A scan has four steps:
+//!
+//! 1. Each track looks for its file by identity, and checks that it still holds what was seen of it.
+//!    Any other file gets a new track, which is not read yet.
+//! 2. A track whose file is gone or has other content looks for that content elsewhere (`copies`).
+//! 3. Each new track is found to be a file of its own, or a copy of one that is still there
+//!    (`newcomers`).
+//! 4. Tracks whose content is nowhere are reported and forgotten (`losses`).
+//!
+//! A rotation may go on meanwhile, so the first two are repeated while they find changes.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
-use std::time::{Duration, Instant};
+use std::os::unix::fs::MetadataExt;
+use std::time::Instant;
 
-use super::content::{Anchor, SPAN, Window};
-use super::listing::{
-    Candidate, Identity, Listing, Stamp, family_of, open, rotated_from, unpacked_name,
-};
-use super::records::End;
+use super::listing::{Candidate, Identity, Listed, Listing, Role, Stamp, path_of};
+use super::losses::Losses;
+use super::mark::{Details, TailMark};
+use super::names::{LearnedNames, Rotations, folder_of, has_stem_of, is_named_after, name_of};
+use super::records::{End, Endings};
 use super::text::Text;
-use super::track::{Place, ROTATION_WAIT, Track, Tracks};
-use crate::files::as_path;
+use super::track::{Absence, Presence, ROTATION_WAIT, Track, Tracks};
+use crate::files::is_absence;
 
-/// A listing can miss a file that is being renamed or copied. After this many, it is not that.
-const MOST_MISSES: u8 = 3;
-/// Misses that come sooner than this after one another count as one.
-const MISS_LASTS: Duration = Duration::from_secs(1);
-/// How long a file that is gone is remembered, in case its folder comes back.
-const FORGET_AFTER: Duration = Duration::from_secs(3600);
+/// One search can miss a file that is being renamed or packed. After this many, it is not that.
+pub(super) const SEARCHES: u8 = 3;
+const MOST_PASSES: u8 = SEARCHES + 2;
 
-/// What a scan does with the files that it has not seen before.
+/// What came before a scan.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Newcomers {
-    Read,
-    /// A first run leaves out rotated files that the pattern does not ask for.
-    ReadIfMatching,
-    SkipToEnd(Text),
+pub(super) enum Before {
+    /// Another scan, or a mark.
+    Scan,
+    /// A mark of the first version, which knew nothing of the files beside a link's target.
+    FirstMark,
+    /// Nothing. Rotations that the pattern does not ask for are left out.
+    Nothing,
+    /// Nothing, and all whole lines of this encoding are left out.
+    NothingWanted(Text),
 }
 
-fn window_at(file: &Candidate, anchor: Anchor) -> io::Result<Option<Window>> {
-    Window::at(&open(&file.path, Some(file.identity))?, anchor)
+/// All that a reader knows of the disk.
+pub(super) struct Files {
+    pub(super) listing: Listing,
+    pub(super) tracks: Tracks,
+    /// The number of the last track that was made.
+    pub(super) last: u64,
+    /// The pattern's folder, when it last had files.
+    pub(super) root: Option<Identity>,
+    pub(super) losses: Losses,
+    /// Whether a later scan will come.
+    pub(super) follow: bool,
 }
 
-fn anchor_of(file: &Candidate, offset: u64) -> io::Result<Anchor> {
-    Ok(Window::open(&open(&file.path, Some(file.identity))?, offset)?.anchor())
-}
-
-/// Whether `copy` holds nothing that `original` does not. If that cannot be told, it is left for
-/// the next scan.
-fn is_shadow(copy: &Candidate, original: &Candidate) -> bool {
-    let agrees_until =
-        |offset| Ok::<_, io::Error>(window_at(original, anchor_of(copy, offset)?)?.is_some());
-    let is_its_archive = unpacked_name(&copy.path) == original.path;
-    let agrees = || Ok(agrees_until(SPAN as u64)? && (is_its_archive || agrees_until(u64::MAX)?));
-    agrees().unwrap_or_else(|error: io::Error| error.kind() == io::ErrorKind::NotFound)
-}
-
-/// The track's place in `copy`, if that is a copy of its file.
-fn place_in(copy: &Candidate, place: &Place) -> io::Result<Option<Anchor>> {
-    if let Some(size) = place.finished {
-        let is_same = (&copy.path, copy.stamp.size) == (&place.path, size);
-        return Ok(is_same.then_some(place.anchor));
+impl Files {
+    pub(super) fn add(&mut self, track: Track) -> u64 {
+        self.last += 1;
+        self.tracks.insert(self.last, track);
+        self.last
     }
-    if window_at(copy, place.first)?.is_none() {
-        return Ok(None);
-    }
-    let reached = anchor_of(copy, place.anchor.offset)?;
-    // A shorter file under the same name is a new one.
-    let is_shorter = reached.offset < place.anchor.offset && copy.path != place.path;
-    let is_copy =
-        reached == place.anchor || (is_shorter && window_at(copy, place.earlier)?.is_some());
-    Ok(is_copy.then_some(reached))
-}
 
-/// The place after the last whole line of a file, or that says to leave an archive unread.
-fn place_at_end(file: &Candidate, text: Text) -> io::Result<Place> {
-    let handle = open(&file.path, Some(file.identity))?;
-    let mut window = Window::open(&handle, 0)?;
-    if window.is_gzip() {
-        return Ok(Place {
-            finished: Some(file.stamp.size),
-            ..Place::default()
-        });
+    /// Takes up the tracks of `mark`, and leaves out those that the selection no longer asks for.
+    pub(super) fn restore(&mut self, mark: &TailMark) -> Before {
+        for (index, place) in mark.places.iter().enumerate() {
+            let details = mark.details.get(index).cloned().unwrap_or_else(|| Details {
+                is_asked: !place.is_retired,
+                endings: if place.anchor.offset > 0 {
+                    Endings::Feeds
+                } else {
+                    Endings::Unknown
+                },
+                ..Details::default()
+            });
+            let mut track = Track::stored(place.clone(), details);
+            track.is_left_out = match (track.details.is_asked, &track.details.origin) {
+                (true, _) => !self.listing.asks_for(&place.path),
+                (false, Some(origin)) => !self.listing.asks_for(origin),
+                (false, None) => self.listing.excludes(&place.path),
+            };
+            self.add(track);
+        }
+        self.root = mark.root;
+        if mark.details.len() < mark.places.len() {
+            Before::FirstMark
+        } else {
+            Before::Scan
+        }
     }
-    window.fill()?;
-    let text = text.of_file(window.head()).0;
-    window = Window::open(&handle, file.stamp.size.saturating_sub(32 << 10) & !1)?;
-    window.fill()?;
-    let mut place = Place::default();
-    place.excess.of_line = window.offset() > 0;
-    while let Some(at) = text.find_line_feed(window.unread()) {
-        window.consume(at + text.endings().0.len());
-        place.excess.of_line = false;
+
+    /// Looks at the disk, and gives the number of names that it listed.
+    pub(super) fn scan(&mut self, before: Before) -> usize {
+        let mut scan = Scan {
+            first_new: self.last + 1,
+            files: self,
+            before,
+            listed: Listed::default(),
+            is_unsettled: true,
+            is_away: false,
+            awaited: HashSet::new(),
+            rotated: Vec::new(),
+            strangers: Vec::new(),
+        };
+        for _ in 0..MOST_PASSES {
+            if std::mem::take(&mut scan.is_unsettled) {
+                scan.pass();
+            }
+        }
+        scan.judge_newcomers();
+        scan.forget_what_is_gone();
+        scan.listed.names
     }
-    let anchor = window.anchor();
-    Ok(Place {
-        anchor,
-        first: anchor,
-        earlier: anchor,
-        ..place
-    })
+
+    /// Looks only at the files that are open, which are those that were read last.
+    pub(super) fn glance(&mut self, open: impl Iterator<Item = u64>) {
+        for id in open {
+            if let Some(track) = self.tracks.get_mut(&id).filter(|track| track.is_own())
+                && let Some(Ok(metadata)) = track.file.as_ref().map(|file| file.metadata())
+                && !matches!(track.check(Stamp::of(&metadata)), Ok(true))
+            {
+                // The next scan finds out what has become of it.
+                track.stamp = None;
+            }
+        }
+    }
 }
 
 /// One look at the disk.
 pub(super) struct Scan<'a> {
-    listing: &'a Listing,
-    tracks: &'a mut Tracks,
-    files: Vec<Candidate>,
-    /// The files that no track has, by their place in `files`.
-    strangers: HashSet<usize>,
-    shadows: HashSet<usize>,
+    pub(super) files: &'a mut Files,
+    pub(super) before: Before,
+    /// The number of the first track that it makes.
+    pub(super) first_new: u64,
+    pub(super) listed: Listed,
+    /// Whether another pass may find more.
+    pub(super) is_unsettled: bool,
+    /// Whether the pattern's folder is missing, or is an empty other, as when a disk is not mounted.
+    pub(super) is_away: bool,
+    /// The missing tracks and the new ones that may yet prove to belong together.
+    pub(super) awaited: HashSet<u64>,
+    /// The logs that were rotated while no job ran, with when they were last known to be modified.
+    pub(super) rotated: Vec<Rotations>,
+    /// The files near them that were not listed.
+    pub(super) strangers: Vec<Candidate>,
 }
 
-impl<'a> Scan<'a> {
-    pub(super) fn new(listing: &'a Listing, tracks: &'a mut Tracks, files: Vec<Candidate>) -> Self {
-        Self {
-            listing,
-            tracks,
-            strangers: (0..files.len()).collect(),
-            files,
-            shadows: HashSet::new(),
+/// Where a track's file is, by its identity.
+enum Found<'a> {
+    Listed(&'a Candidate),
+    Elsewhere(Candidate),
+    Deleted(Stamp),
+    Nowhere,
+}
+
+/// Looks for a file that was not listed where it was, where its link led, and by its handle.
+fn unlisted(track: &Track) -> io::Result<Found<'static>> {
+    let by_handle = track
+        .file
+        .as_ref()
+        .and_then(|file| path_of(file, &track.place.path));
+    let paths = [
+        Some(&track.place.path),
+        track.details.target.as_ref(),
+        by_handle.as_ref(),
+    ];
+    for path in paths.into_iter().flatten() {
+        match Candidate::at(path, Role::Other) {
+            Ok(Some(file)) if Some(file.identity) == track.place.identity => {
+                return Ok(Found::Elsewhere(file));
+            }
+            Err(error) if !is_absence(&error) && track.file.is_none() => return Err(error),
+            _ => {}
         }
     }
+    let metadata = track
+        .file
+        .as_ref()
+        .map(|file| file.metadata())
+        .transpose()?;
+    Ok(match metadata {
+        Some(metadata) if metadata.nlink() == 0 => Found::Deleted(Stamp::of(&metadata)),
+        // It has a name where it cannot be looked up.
+        Some(_) => return Err(io::ErrorKind::NotFound.into()),
+        None => Found::Nowhere,
+    })
+}
 
-    /// Finds each track's file. Gives whether one has just gone missing, as one does for a moment
-    /// when the listing was made in the middle of a rotation.
-    pub(super) fn follow_tracks(&mut self) -> bool {
-        let found = self.match_identities();
-        // Shadows come first. If an original is truncated in between, its track then notices.
-        let (shadowed, suspect) = self.find_shadows();
-        let mut orphans = Vec::new();
-        for (&id, track) in self.tracks.iter_mut() {
-            let Some(&index) = found.get(&id) else {
-                orphans.push(id);
-                continue;
-            };
-            let file = &self.files[index];
-            let is_unchanged = track.stamp == Some(file.stamp) && !suspect.contains(&file.path);
-            if !is_unchanged && track.place.finished != Some(file.stamp.size) {
-                match self
-                    .listing
-                    .files
-                    .or_skip(&file.path, window_at(file, track.place.anchor))
-                {
-                    Some(Some(window)) => {
-                        (track.is_gzip, track.place.finished) = (window.is_gzip(), None)
-                    }
-                    Some(None) => {
-                        (track.place.identity, track.file) = (None, None);
-                        self.strangers.insert(index);
-                        orphans.push(id);
-                        continue;
-                    }
-                    None => {
-                        track.note_stamp(None);
-                        continue;
-                    }
-                }
-            }
-            track.found_at(file);
-            if !shadowed.contains(&file.path) {
-                track.place.earlier = track.place.anchor;
-            }
+fn note_missing(track: &mut Track, is_replaced: bool) {
+    let absence = track.absence().unwrap_or(Absence {
+        since: Instant::now(),
+        searches: 0,
+        is_replaced,
+        while_stopped: track.presence == Presence::Stored,
+    });
+    track.presence = Presence::Missing(Absence {
+        is_replaced: is_replaced || absence.is_replaced,
+        ..absence
+    });
+    (track.file, track.stamp, track.checked) = (None, None, None);
+}
+
+/// Closes a file whose writer has had time to move on, once all of it has been read.
+fn close_if_finished(track: &mut Track) {
+    let is_drained =
+        (track.drained).is_some_and(|(stamp, end)| Some(stamp) == track.stamp && end == End::Final);
+    let is_deleted = track.presence == Presence::Deleted;
+    if track.file.is_some()
+        && (is_deleted || track.place.is_retired)
+        && (is_drained || track.is_left_out)
+        && track.changed.elapsed() >= ROTATION_WAIT
+    {
+        track.file = None;
+        if is_deleted {
+            track.place.misses = 1;
+            note_missing(track, false);
         }
-        // A track that has read more is the surer of its file, so it chooses first.
-        orphans.sort_by_key(|id| std::cmp::Reverse(self.tracks[id].place.anchor.offset));
-        let mut by_original: HashMap<_, Vec<_>> = HashMap::new();
-        // An archive may be unfinished for as long as its plain form is there.
-        let is_whole = |index: &&usize| {
-            let path = &self.files[**index].path;
-            let plain = unpacked_name(path);
-            !(plain != path && self.shadows.contains(index) && shadowed.contains(plain))
-        };
-        for &index in self
-            .strangers
-            .iter()
-            .filter(|_| !orphans.is_empty())
-            .filter(is_whole)
-        {
-            let path = &self.files[index].path;
-            for name in rotated_from(path).chain([path.clone()]) {
-                by_original.entry(name).or_default().push(index);
-            }
+    }
+}
+
+impl Scan<'_> {
+    fn pass(&mut self) {
+        let failures = self.files.listing.failures;
+        self.listed = self.files.listing.list(&self.learned_names());
+        let root = self.listed.root;
+        self.is_away = root.is_none() || (root != self.files.root && self.listed.files.is_empty());
+        if !self.is_away {
+            self.files.root = root;
         }
-        let mut is_unsettled = false;
-        for id in orphans {
-            is_unsettled |= !self.take_copy(id, &by_original) && self.note_miss(id);
-        }
-        is_unsettled
+        self.follow_identities();
+        self.awaited.clear();
+        self.find_copies(failures);
     }
 
-    fn match_identities(&mut self) -> HashMap<u64, usize> {
-        let mut by_identity: HashMap<Identity, Vec<usize>> = HashMap::new();
-        for (index, file) in self.files.iter().enumerate() {
-            by_identity.entry(file.identity).or_default().push(index);
-        }
-        let mut found = HashMap::new();
-        // Files on two devices may have one identity, so those that have kept their path go first.
-        for may_have_moved in [false, true] {
-            for (&id, track @ Track { place, .. }) in self.tracks.iter() {
-                let Some(identity) = place.identity.filter(|_| !found.contains_key(&id)) else {
-                    continue;
-                };
-                // Where nothing was read, no content shows that the inode was not used again.
-                let follows = may_have_moved && (place.has_content() || track.file.is_some());
-                let mut same = by_identity.get(&identity).into_iter().flatten().copied();
-                let index = same.find(|index| {
-                    (follows || self.files[*index].path == place.path)
-                        && self.strangers.remove(index)
-                });
-                if let Some(index) = index {
-                    found.insert(id, index);
-                } else if may_have_moved
-                    && !by_identity.contains_key(&identity)
-                    && let Some(file) = self.listing.find(&place.path, identity, place.misses == 0)
-                {
-                    found.insert(id, self.files.len());
-                    self.files.push(file);
-                }
-            }
-        }
-        found
-    }
-
-    /// Gives the paths of the files that have a shadow, and of all that a stranger might be one of.
-    fn find_shadows(&mut self) -> (HashSet<Vec<u8>>, HashSet<Vec<u8>>) {
-        let (mut shadowed, mut suspect) = (HashSet::new(), HashSet::new());
-        if self.strangers.is_empty() {
-            return (shadowed, suspect);
-        }
-        let by_path: HashMap<_, _> = self
+    /// By folder, the names of rotations that the pattern itself does not suggest.
+    fn learned_names(&self) -> HashMap<Vec<u8>, LearnedNames> {
+        let mut learned: HashMap<_, LearnedNames> = HashMap::new();
+        for track in self
             .files
-            .iter()
-            .map(|file| (file.path.as_slice(), file))
-            .collect();
-        for &index in &self.strangers {
-            let copy = &self.files[index];
-            for original in rotated_from(&copy.path).filter_map(|name| by_path.get(name.as_slice()))
-            {
-                suspect.insert(original.path.clone());
-                if is_shadow(copy, original) {
-                    self.shadows.insert(index);
-                    shadowed.insert(original.path.clone());
-                    break;
-                }
-            }
-        }
-        (shadowed, suspect)
-    }
-
-    /// Moves a track whose file is gone to a copy of it, if there is one.
-    fn take_copy(&mut self, id: u64, by_original: &HashMap<Vec<u8>, Vec<usize>>) -> bool {
-        let Some(track) = self
             .tracks
-            .get_mut(&id)
-            .filter(|track| track.place.misses < MOST_MISSES && track.place.has_content())
-        else {
-            return false;
-        };
-        let place = &track.place;
-        // A file in its place is the same one only after a restart, as when a disk has been copied.
-        let was_seen = track.stamp.is_some() || place.misses > 0 || place.identity.is_none();
-        let named_after = |name: &[u8]| by_original.get(name).into_iter().flatten().copied();
-        let path_of = |index: usize| self.files[index].path.as_slice();
-        let own =
-            named_after(&place.path).filter(|&index| path_of(index) != place.path || !was_seen);
-        // What has been rotated once is only renamed after that, which keeps its identity, or packed.
-        let family = family_of(&place.path);
-        let packed =
-            named_after(&family).filter(|&index| unpacked_name(path_of(index)) != path_of(index));
-        let mut copies: Vec<_> = own
-            .chain(packed)
-            .filter(|index| self.strangers.contains(index))
-            .collect();
-        copies.sort_by_key(|&index| {
-            (
-                path_of(index) == place.path,
-                self.files[index].stamp.modified,
-            )
-        });
-        for index in copies {
-            let copy = &self.files[index];
-            match self
-                .listing
-                .files
-                .or_skip(&copy.path, place_in(copy, &track.place))
-            {
-                Some(Some(anchor)) => {
-                    track.place.anchor = anchor;
-                    track.found_at(copy);
-                    return self.strangers.remove(&index);
+            .values()
+            .filter(|track| !track.is_left_out)
+        {
+            let (path, origin, target) = (&track.place.path, track.origin(), &track.details.target);
+            let since = |since| Rotations {
+                origin: origin.to_vec(),
+                since,
+            };
+            if let Some(target) = target {
+                let time = if self.before == Before::FirstMark {
+                    track.details.modified
+                } else {
+                    i64::MIN
+                };
+                (learned.entry(folder_of(target).to_vec()).or_default())
+                    .add_log(target, &since(time));
+            }
+            if track.details.is_asked || !track.is_own() || origin == path {
+                continue;
+            }
+            let target =
+                (target.as_deref()).filter(|&target| target != path && has_stem_of(path, target));
+            let log = target.unwrap_or(origin);
+            let is_usual = is_named_after(path, log);
+            if !is_usual || folder_of(path) != folder_of(log) {
+                let names = learned.entry(folder_of(path).to_vec()).or_default();
+                match is_usual {
+                    true => names.add_log(log, &since(track.details.modified)),
+                    false => names.add_form(name_of(path), log, &since(track.details.modified)),
                 }
-                Some(None) => {}
-                // It may be the copy, so it is not new until the next scan has looked.
-                None => drop(self.shadows.insert(index)),
             }
         }
-        false
+        learned
     }
 
-    /// Gives whether this is the track's first miss.
-    fn note_miss(&mut self, id: u64) -> bool {
-        let Some(track) = self.tracks.get_mut(&id) else {
+    fn follow_identities(&mut self) {
+        let listed = std::mem::take(&mut self.listed.files);
+        let by_path: HashMap<_, _> = (listed.iter().enumerate())
+            .map(|(index, file)| (file.path.as_slice(), index))
+            .collect();
+        let mut free = vec![true; listed.len()];
+        // Files on two devices may have one identity, so those that have kept their path go first.
+        let mut stayed = |track: &Track| {
+            let index = *by_path.get(track.place.path.as_slice())?;
+            let is_same = Some(listed[index].identity) == track.place.identity;
+            (is_same && std::mem::take(&mut free[index])).then_some(index)
+        };
+        let places: Vec<_> = self
+            .files
+            .tracks
+            .iter()
+            .map(|(&id, track)| (id, stayed(track)))
+            .collect();
+        let mut moved: HashMap<_, _> = (0..listed.len())
+            .filter(|&index| free[index])
+            .map(|index| (listed[index].identity, index))
+            .collect();
+        for (id, stayed) in places {
+            let Some(track) = self.files.tracks.get_mut(&id) else {
+                continue;
+            };
+            let index = stayed.or_else(|| moved.remove(&track.lasting_identity()?));
+            let found = match index {
+                Some(index) => Some(Found::Listed(&listed[index])),
+                None => self
+                    .files
+                    .listing
+                    .or_warn(&track.place.path, unlisted(track)),
+            };
+            let is_replaced = stayed.is_none() && by_path.contains_key(track.origin());
+            let is_taken = match found {
+                Some(found) => self.follow(id, found, is_replaced),
+                // It cannot be told, so it is neither read nor given up.
+                None => {
+                    track.stamp = None;
+                    false
+                }
+            };
+            if let Some(index) = index {
+                free[index] = !is_taken;
+            }
+        }
+        for (file, _) in listed.iter().zip(free).filter(|&(_, is_free)| is_free) {
+            let id = self.files.add(Track::new(file));
+            self.follow(id, Found::Listed(file), false);
+            self.is_unsettled |= file.target.is_some();
+        }
+        self.listed.files = listed;
+    }
+
+    /// Has a missing track follow `file`, which has its identity.
+    pub(super) fn follow_to(&mut self, id: u64, file: Candidate, is_replaced: bool) -> bool {
+        self.follow(id, Found::Elsewhere(file), is_replaced)
+    }
+
+    /// Gives whether the file is still the track's.
+    fn follow(&mut self, id: u64, found: Found<'_>, is_replaced: bool) -> bool {
+        let Files {
+            tracks, listing, ..
+        } = &mut *self.files;
+        let Some(track) = tracks.get_mut(&id) else {
             return false;
         };
-        let is_done = track
-            .drained
-            .is_some_and(|(stamp, end)| Some(stamp) == track.stamp && end == End::Final);
-        let unread = track.backlog(Duration::ZERO);
-        let is_first = track.place.misses == 0;
-        if track.missed.is_none_or(|at| at.elapsed() >= MISS_LASTS) {
-            (track.place.misses, track.missed) =
-                (track.place.misses.saturating_add(1), Some(Instant::now()));
-        }
-        track.place.is_retired = true;
-        // What was deleted is read through its handle for as long as its writer may go on.
-        let stamp = track.file.as_ref().and_then(|file| file.metadata().ok());
-        track.note_stamp(stamp.as_ref().map(Stamp::of));
-        if is_first {
-            track.changed = Instant::now();
-        }
-        if is_done && track.changed.elapsed() >= ROTATION_WAIT {
-            (track.file, track.stamp) = (None, None);
-        } else if track.file.is_none() && unread > 0 {
-            let path = as_path(&track.place.path);
-            log::warn!(
-                "{path:?} was deleted or truncated before its last {unread} bytes were read. They are lost, unless a rotated copy turns up."
-            );
-        }
-        let may_return = track.place.identity.is_some() && track.changed.elapsed() < FORGET_AFTER;
-        if track.place.misses >= MOST_MISSES && track.file.is_none() && !may_return {
-            self.tracks.remove(&id);
-        }
-        is_first
-    }
-
-    /// Gives a track to each file that is left.
-    pub(super) fn add_newcomers(self, newcomers: Newcomers) {
-        let mut next = self.tracks.keys().next_back().map_or(0, |last| last + 1);
-        let paths: HashSet<_> = self
-            .files
-            .iter()
-            .filter(|_| !self.strangers.is_empty())
-            .map(|file| &file.path)
-            .collect();
-        for (index, file) in self.files.iter().enumerate() {
-            if !self.strangers.contains(&index) || self.shadows.contains(&index) {
-                continue;
+        let (file, stamp) = match &found {
+            Found::Listed(file) => (Some(*file), file.stamp),
+            Found::Elsewhere(file) => (Some(file), file.stamp),
+            Found::Deleted(stamp) => (None, *stamp),
+            Found::Nowhere => {
+                note_missing(track, is_replaced);
+                return false;
             }
-            let place = match newcomers {
-                Newcomers::SkipToEnd(text) => place_at_end(file, text),
-                Newcomers::ReadIfMatching if !file.matches => place_at_end(file, Text::Raw),
-                Newcomers::Read | Newcomers::ReadIfMatching => Ok(Place::default()),
-            };
-            let Some(mut place) = self.listing.files.or_skip(&file.path, place) else {
-                continue;
-            };
-            place.path.clone_from(&file.path);
-            let is_beside_its_original = rotated_from(&file.path)
-                .any(|name| file.path.starts_with(&name) && paths.contains(&name));
-            place.is_retired =
-                !file.matches || unpacked_name(&file.path) != file.path || is_beside_its_original;
-            // The unfinished last line of an old rotation is as old as the rest.
-            let is_old = !file.matches && newcomers != Newcomers::Read;
-            place.excess.of_line |= is_old && place.anchor.offset < file.stamp.size;
-            let mut track = Track::new(place);
-            track.found_at(file);
-            self.tracks.insert(next, track);
-            next += 1;
+        };
+        let path = file.map_or(&track.place.path, |file| &file.path).clone();
+        let Some(holds) = listing.or_warn(
+            &path,
+            track.check_at(&path, stamp).inspect_err(|error| {
+                self.is_unsettled |= is_absence(error);
+            }),
+        ) else {
+            track.stamp = None;
+            return true;
+        };
+        if !holds {
+            track.place.identity = None;
+            note_missing(track, true);
+            return false;
         }
+        match file {
+            Some(file) => {
+                let has_moved = file.path != track.place.path;
+                let is_asked = file.is_asked() || (has_moved && listing.asks_for(&file.path));
+                track.move_to(&file.path, is_asked, is_replaced);
+                let is_new_link =
+                    track.details.origin.is_none() && track.details.target != file.target;
+                if is_new_link {
+                    track.details.target.clone_from(&file.target);
+                }
+                // Its name may be one to learn.
+                self.is_unsettled |= is_new_link || (has_moved && !is_asked);
+            }
+            None => {
+                if std::mem::replace(&mut track.presence, Presence::Deleted) != Presence::Deleted {
+                    track.changed = Instant::now();
+                }
+                // Its handle shows that it was empty to the end.
+                track.place.misses = u8::from(stamp.size == 0);
+            }
+        }
+        close_if_finished(track);
+        true
     }
 }

@@ -56,8 +56,21 @@ impl Text {
         }
     }
 
+    /// The size of the smallest character, unless the bytes are raw.
+    pub(super) fn unit(self) -> Option<usize> {
+        (self != Self::Raw).then(|| self.endings().0.len())
+    }
+
     pub(super) fn find_line_feed(self, bytes: &[u8]) -> Option<usize> {
-        match self.endings().0 {
+        Self::find(self.endings().0, bytes)
+    }
+
+    pub(super) fn find_return(self, bytes: &[u8]) -> Option<usize> {
+        Self::find(self.endings().1, bytes)
+    }
+
+    fn find(character: &[u8], bytes: &[u8]) -> Option<usize> {
+        match character {
             &[byte] => memchr::memchr(byte, bytes),
             pair => bytes
                 .chunks_exact(2)

@@ -13,11 +13,12 @@ use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 use super::content::{Filled, Window};
 use super::event_time::{EventClock, now, regex};
 use super::listing::Stamp;
-use super::records::{End, Splitter};
+use super::records::{End, Endings, Splitter};
 use super::text::Text;
-use super::track::Track;
+use super::track::{Track, Waits};
 use super::{Line, TailFiles, misconfigured};
 use crate::files::as_path;
+use std::fs::File;
 
 /// How much of one file is read before the next has its turn.
 const QUANTUM: u64 = 256 << 10;
@@ -27,8 +28,7 @@ const LARGEST_BLOCK: usize = 64 << 10;
 pub(super) struct Format {
     pub(super) text: Text,
     pub(super) multiline_start: Option<Regex>,
-    /// How long a multi-line record waits for more lines.
-    pub(super) quiet: Duration,
+    pub(super) waits: Waits,
     pub(super) clock: Option<EventClock>,
     limit: usize,
     strict: bool,
@@ -53,10 +53,16 @@ impl Format {
                 .as_deref()
                 .map(at_start)
                 .transpose()?,
-            quiet: if source.follow {
-                source.multiline_timeout
-            } else {
-                Duration::ZERO
+            // A read that ends gives unended lines only in its last pass.
+            waits: match source.follow {
+                true => Waits {
+                    lines: source.multiline_timeout,
+                    ending: source.line_ending_timeout.unwrap_or(Duration::MAX),
+                },
+                false => Waits {
+                    lines: Duration::ZERO,
+                    ending: Duration::MAX,
+                },
             },
             clock: source
                 .time
@@ -122,18 +128,21 @@ impl Visit {
                 } else {
                     end
                 });
-            } else if self.window.offset() >= self.until {
+            } else if self.window.offset() >= self.until
+                || track.has_reached_limit(self.window.offset())
+            {
                 return Pause::TurnOver;
             }
             // Taken before the read, so that all which it counts has been read when that finds no more.
             if let Some(Ok(metadata)) = track.file.as_ref().map(|file| file.metadata()) {
                 track.note_stamp(Some(Stamp::of(&metadata)));
             }
-            self.end = match self.window.fill() {
+            let text = format.text.of_file(self.window.head()).0;
+            self.end = match self.window.fill(text.unit()) {
                 Ok(Filled::More) => None,
                 Ok(Filled::Complete) => Some(End::Final),
-                Ok(Filled::End) if self.window.is_gzip() => Some(End::Open),
-                Ok(Filled::End) => Some(track.end(format.quiet)),
+                Ok(Filled::End) if self.window.is_packed() => Some(End::Open),
+                Ok(Filled::End) => Some(track.end(format.waits)),
                 Ok(Filled::Rewritten) => return Pause::Rewritten,
                 Err(error) => return Pause::Unreadable(error),
             };
@@ -162,7 +171,11 @@ impl Visit {
         let joins_lines = splitter.start.is_some() && text != Text::Raw;
         let (end, mut block) = (self.end.unwrap_or(End::Open), Block::default());
         while batch.len() < most
-            && let Some(piece) = splitter.next(window.unread(), &mut track.place.excess, end)
+            && let Some(piece) = splitter.next(
+                window.unread(),
+                (&mut track.place.excess, &mut track.details.endings),
+                end,
+            )
         {
             let Some((length, is_cut)) = piece.record else {
                 window.consume(piece.length);
@@ -172,9 +185,10 @@ impl Visit {
             let (content, has_replacements) = match text.keeps(is_ascii) && !joins_lines {
                 true => (bytes, false),
                 false => match text.decode(&bytes, is_cut) {
-                    (decoded, replaced) if joins_lines => {
-                        (without_returns(&decoded).into(), replaced)
-                    }
+                    (decoded, replaced) if joins_lines => (
+                        with_line_feeds(&decoded, track.details.endings).into(),
+                        replaced,
+                    ),
                     (Cow::Borrowed(same), replaced) => (bytes.slice_ref(same), replaced),
                     (Cow::Owned(decoded), replaced) => (decoded.into(), replaced),
                 },
@@ -188,10 +202,14 @@ impl Visit {
                 lacks_time: false,
             };
             if has_replacements && format.strict {
-                return Err(invalid_bytes(&line));
+                // It has no ending of its own yet, if it is read again.
+                track.details.endings = track.details.endings.before_its_line();
+                return Err(invalid_bytes(&line, track.file.as_ref(), text));
             }
             let timestamp = match &mut format.clock {
-                Some(clock) => clock.stamp(&mut line, &mut track.times, read_time, watermark),
+                Some(clock) => {
+                    clock.stamp(&mut line, &mut track.details.times, read_time, watermark)
+                }
                 None => read_time,
             };
             batch.push(Timestamped {
@@ -230,7 +248,8 @@ impl Block {
     }
 }
 
-fn without_returns(text: &[u8]) -> Vec<u8> {
+/// A record of several lines, with LF for each ending.
+fn with_line_feeds(text: &[u8], endings: Endings) -> Vec<u8> {
     let mut kept = Vec::with_capacity(text.len());
     for line in text.split_inclusive(|&byte| byte == b'\n') {
         match line.strip_suffix(b"\r\n") {
@@ -238,14 +257,41 @@ fn without_returns(text: &[u8]) -> Vec<u8> {
             None => kept.extend_from_slice(line),
         }
     }
+    if endings.before_its_line() == Endings::Returns {
+        kept.iter_mut()
+            .filter(|byte| **byte == b'\r')
+            .for_each(|byte| *byte = b'\n');
+    }
     kept
 }
 
-fn invalid_bytes(line: &Line) -> Error {
+/// The number of the line that starts at `offset`.
+fn line_number(file: &Arc<File>, offset: u64, text: Text) -> Option<u64> {
+    let (mut window, mut number) = (Window::open(file, 0).ok()?, 1);
+    let unit = text.endings().0.len();
+    while window.offset() < offset {
+        match text.find_line_feed(window.unread()) {
+            Some(at) => {
+                window.consume(at + unit);
+                number += 1;
+            }
+            None => {
+                window.consume(window.unread().len() / unit * unit);
+                (window.fill(None).ok()? == Filled::More).then_some(())?;
+            }
+        }
+    }
+    (window.offset() == offset).then_some(number)
+}
+
+fn invalid_bytes(line: &Line, file: Option<&Arc<File>>, text: Text) -> Error {
+    let number = file.and_then(|file| line_number(file, line.offset, text));
     let message = format!(
-        "the line at byte {} of {:?} is not valid in the file's encoding. Name the right one, have \
-         invalid bytes replaced, or read raw bytes.",
-        line.offset, line.path
+        "{} at byte {} of {:?} is not valid in the file's encoding. Name the right encoding, or \
+         read raw bytes. To get past it, run once with errors set to replace and the same state.",
+        number.map_or("the line".to_owned(), |number| format!("line {number}")),
+        line.offset,
+        line.path
     );
     Error::new(ErrorKind::Configuration, message)
 }

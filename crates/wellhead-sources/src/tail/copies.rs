@@ -1,0 +1,469 @@
+//! Finds the content of a track whose file is gone, truncated or replaced.
+//!
+//! To take another file for the copy would skip its first lines, and to miss the copy only repeats
+//! them. So content that two files may share by chance needs a second sign.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
+use std::time::Duration;
+
+use super::content::{Anchor, SPAN, Window, end_of, fingerprint};
+use super::listing::{Candidate, Role, may_pass};
+use super::names::{Rotations, folder_of};
+use super::newcomers::pass_over;
+use super::scan::{Files, SEARCHES, Scan};
+use super::text::Text;
+use super::track::{Presence, ROTATION_WAIT, Track, Tracks};
+use crate::files::is_absence;
+
+/// How long before a file's last change its copy may have been made, in microseconds.
+const COPY_LEAD: i64 = 60_000_000;
+/// How many files that start alike are opened for one track.
+const MOST_TRIES: usize = 16;
+/// How long a file that is written again from its start has to get back to where it was.
+const LONGEST_REWRITE: Duration = Duration::from_secs(300);
+
+/// Tracks with no content of their own, by the fingerprints of their first bytes.
+pub(super) struct ByHead {
+    ids: Vec<u64>,
+    by_span: HashMap<usize, HashMap<u64, Vec<u64>>>,
+}
+
+impl ByHead {
+    pub(super) fn new(tracks: &Tracks) -> Self {
+        let new = tracks.iter().filter(|(_, track)| track.is_newcomer());
+        Self {
+            ids: new.map(|(&id, _)| id).collect(),
+            by_span: HashMap::new(),
+        }
+    }
+
+    /// Those that start as the file of `anchor` does.
+    pub(super) fn starting(&mut self, anchor: Anchor, tracks: &Tracks) -> &[u64] {
+        let index = self.by_span.entry(anchor.span()).or_insert_with(|| {
+            let mut index: HashMap<_, Vec<_>> = HashMap::new();
+            for id in &self.ids {
+                let head = tracks
+                    .get(id)
+                    .and_then(|new| new.sample.head.get(..anchor.span()));
+                if let Some(head) = head {
+                    index.entry(fingerprint(head)).or_default().push(*id);
+                }
+            }
+            index
+        });
+        index.get(&anchor.head).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// How much of what was read another file has.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fit {
+    All,
+    /// It ends here, as a copy does that was made before the last lines were written.
+    Until(Anchor),
+    /// It may get the rest.
+    Growing,
+    None,
+}
+
+/// A track that looks for its content, up to `reach`.
+struct Seeker<'a> {
+    track: &'a Track,
+    reach: Anchor,
+}
+
+impl Seeker<'_> {
+    /// A place that every copy has.
+    fn key(&self) -> Anchor {
+        let Track { place, details, .. } = self.track;
+        let anchors = [place.earlier, place.first, self.reach, details.seen];
+        anchors
+            .into_iter()
+            .find(|anchor| anchor.offset > 0)
+            .unwrap_or_default()
+    }
+
+    /// Whether so little can be compared with `other` that they may agree by chance.
+    fn is_short(&self, other: &Track) -> bool {
+        self.reach.is_short()
+            && (self.track.details.seen.is_short() || other.sample.size < SPAN as u64)
+    }
+
+    fn is_in_place(&self, other: &Track) -> bool {
+        other.place.path == self.track.place.path
+    }
+
+    /// Whether its name or its form is that of a rotation.
+    fn looks_rotated(&self, other: &Track) -> bool {
+        self.track.may_be_named(&other.place.path)
+            || other.details.origin.as_deref() == Some(self.track.origin())
+            || (other.sample.is_packed && !self.was_packed())
+    }
+
+    fn was_packed(&self) -> bool {
+        self.track.details.is_packed || self.track.place.finished.is_some()
+    }
+
+    /// Whether anything but its content suggests that `other` is the copy, or no line of its own
+    /// would be read anyway.
+    fn has_second_sign(&self, other: &Track) -> bool {
+        let track = self.track;
+        let is_replaced = track.absence().is_some_and(|absence| absence.is_replaced);
+        let is_unwanted = !other.details.is_asked && other.details.origin.is_none();
+        let is_rotation = is_replaced || track.place.is_retired || self.looks_rotated(other);
+        other.details.modified == track.details.modified
+            || (!self.was_packed() && (is_rotation || is_unwanted))
+    }
+
+    /// Whether a file that was not listed has been written recently enough to be the copy.
+    fn is_recent(&self, other: &Track) -> bool {
+        let earliest = self.track.details.modified.saturating_sub(COPY_LEAD);
+        let born = other.born();
+        other.stamp.is_some_and(|stamp| stamp.changed >= earliest)
+            && (!self.is_short(other)
+                || self.looks_rotated(other)
+                || born.is_none_or(|born| born >= earliest))
+    }
+
+    fn fit(&self, other: &Track) -> io::Result<Fit> {
+        let Track {
+            place,
+            details,
+            sample,
+            ..
+        } = self.track;
+        if other.sample.size >= details.seen.offset && !details.seen.starts(&other.sample.head) {
+            return Ok(Fit::None);
+        } else if let Some(size) = place.finished {
+            if self.is_in_place(other) && other.stamp.is_some_and(|stamp| stamp.size == size) {
+                return Ok(Fit::All);
+            } else if self.key().offset == 0 {
+                return Ok(Fit::None);
+            }
+        }
+        let file = other.open()?;
+        if self.key().starts(&other.sample.head) && Window::at(&file, self.reach)?.is_some() {
+            return Ok(Fit::All);
+        }
+        let ((end, is_whole), is_fresh) = (end_of(&file)?, other.untouched() < ROTATION_WAIT);
+        let heads = sample
+            .written_head()
+            .iter()
+            .zip(other.sample.written_head());
+        if end.offset >= self.reach.offset || heads.into_iter().any(|(own, other)| own != other) {
+            return Ok(Fit::None);
+        } else if self.is_in_place(other) {
+            let is_rewrite = !details.seen.is_short() && details.seen.starts(&other.sample.head);
+            let in_time =
+                (self.track.absence()).is_some_and(|gone| gone.since.elapsed() < LONGEST_REWRITE);
+            return Ok(if is_rewrite && is_fresh && in_time {
+                Fit::Growing
+            } else {
+                Fit::None
+            });
+        }
+        let has = |anchor| Window::at(&file, anchor).map(|window| window.is_some());
+        Ok(
+            if !(self.has_second_sign(other) && has(place.first)? && has(place.earlier)?) {
+                Fit::None
+            } else if !is_whole && is_fresh {
+                Fit::Growing
+            } else {
+                Fit::Until(end)
+            },
+        )
+    }
+
+    /// Whether its content has gone to `copy`, although the file `in_place` has it too.
+    fn has_gone_to(&self, copy: &Track, in_place: &Track) -> io::Result<bool> {
+        Ok((self.is_short(copy) && self.looks_rotated(copy))
+            || Window::at(&in_place.open()?, end_of(&copy.open()?)?.0)?.is_none())
+    }
+}
+
+/// The files among which copies are sought.
+struct Pool {
+    by_head: ByHead,
+    by_path: HashMap<Vec<u8>, u64>,
+    /// Those that were not listed. They are forgotten unless they are taken.
+    unlisted: HashSet<u64>,
+    /// The path of each log, with the first bytes of the file that has gone missing from there.
+    logs: HashMap<Vec<u8>, Option<Anchor>>,
+}
+
+impl Pool {
+    /// The files elsewhere that may be the copy, the likeliest first.
+    fn candidates(&mut self, seeker: &Seeker<'_>, tracks: &Tracks) -> Vec<u64> {
+        let is_possible = |(id, other): &(&u64, &Track)| {
+            let is_another_log = self.logs.get(&other.place.path).is_some_and(|missing| {
+                seeker.is_short(other)
+                    || missing.is_some_and(|seen| seen.starts(&other.sample.head))
+            });
+            other.is_newcomer()
+                && !seeker.is_in_place(other)
+                && (!is_another_log || seeker.track.may_be_named(&other.place.path))
+                && (!seeker.is_short(other) || seeker.has_second_sign(other))
+                && (!self.unlisted.contains(id) || seeker.is_recent(other))
+        };
+        let starting = self.by_head.starting(seeker.key(), tracks).iter();
+        let mut found: Vec<_> = starting
+            .filter_map(|id| tracks.get_key_value(id))
+            .filter(is_possible)
+            .collect();
+        found.sort_by_cached_key(|(id, other)| {
+            let is_named = seeker.track.may_be_named(&other.place.path);
+            let size = Reverse(other.stamp.map(|stamp| stamp.size));
+            (
+                !is_named,
+                self.unlisted.contains(id),
+                other.sample.is_packed,
+                size,
+            )
+        });
+        found
+            .into_iter()
+            .take(MOST_TRIES)
+            .map(|(&id, _)| id)
+            .collect()
+    }
+}
+
+impl Scan<'_> {
+    /// `failures` is the listing's count at the start of this pass.
+    pub(super) fn find_copies(&mut self, failures: u64) {
+        let tracks = &self.files.tracks;
+        let is_seeking = |track: &Track| match track.presence {
+            Presence::Missing(_) => true,
+            Presence::Deleted => track.is_own(),
+            Presence::Stored | Presence::AtPath => false,
+        };
+        let mut seekers: Vec<_> = tracks
+            .iter()
+            .filter(|(_, track)| is_seeking(track))
+            .collect();
+        if seekers.is_empty() || self.is_away {
+            return;
+        }
+        // A live log that has been read furthest is the surest of its copy, so it chooses first.
+        seekers
+            .sort_by_key(|(_, track)| (track.place.is_retired, Reverse(track.place.anchor.offset)));
+        let seekers: Vec<_> = seekers.into_iter().map(|(&id, _)| id).collect();
+        let new = tracks.iter().filter(|(_, track)| track.is_newcomer());
+        let by_path: HashMap<_, _> = new
+            .map(|(&id, track)| (track.place.path.clone(), id))
+            .collect();
+        let is_due = |id: &u64| match tracks[id].absence() {
+            Some(gone) => gone.searches < SEARCHES || gone.since.elapsed() >= ROTATION_WAIT,
+            None => by_path.contains_key(&tracks[id].place.path),
+        };
+        let due: Vec<_> = seekers.iter().copied().filter(is_due).collect();
+        let (unlisted, unreadable) = self.search_for(&due);
+
+        let tracks = &self.files.tracks;
+        let mut logs = HashMap::new();
+        for track in tracks.values().filter(|track| track.is_own()) {
+            let seen = track
+                .absence()
+                .filter(|_| track.details.origin.is_none())
+                .map(|_| track.details.seen);
+            let missing: &mut Option<Anchor> = logs.entry(track.origin().to_vec()).or_default();
+            *missing = missing.or(seen);
+        }
+        let mut pool = Pool {
+            by_head: ByHead::new(tracks),
+            by_path,
+            unlisted,
+            logs,
+        };
+        for id in seekers {
+            if let Some((copy, fit)) = self.best_copy(id, &mut pool) {
+                self.take_copy(id, copy, fit, pool.unlisted.remove(&copy));
+            }
+        }
+        let Files {
+            tracks, listing, ..
+        } = &mut *self.files;
+        for id in pool.unlisted {
+            tracks.remove(&id);
+        }
+        for id in due.iter().filter(|_| listing.failures == failures) {
+            if let Some(track) = tracks.get_mut(id)
+                && !track
+                    .paths()
+                    .any(|path| unreadable.contains(folder_of(path)))
+                && let Presence::Missing(absence) = &mut track.presence
+            {
+                absence.searches = SEARCHES.min(absence.searches + 1);
+                self.is_unsettled |= absence.searches < SEARCHES;
+            }
+        }
+    }
+
+    /// Looks near these tracks for their identities, and gives a track to each other file that may be
+    /// a copy. Gives those, and the folders that could not be read.
+    fn search_for(&mut self, due: &[u64]) -> (HashSet<u64>, HashSet<Vec<u8>>) {
+        let (mut near, mut by_identity, mut earliest) = (BTreeSet::new(), HashMap::new(), i64::MAX);
+        for id in due {
+            let Some(track) = self.files.tracks.get_mut(id) else {
+                continue;
+            };
+            if track.details.target.is_none() {
+                let link = Candidate::at(track.origin(), Role::Other).ok().flatten();
+                track.details.target = link.and_then(|link| link.target);
+            }
+            near.extend(track.paths().map(|path| folder_of(path).to_vec()));
+            let since = track.details.modified;
+            earliest = earliest.min(since.saturating_sub(COPY_LEAD));
+            if let Some(gone) = track.absence() {
+                by_identity.extend(
+                    track
+                        .lasting_identity()
+                        .map(|identity| (identity, (*id, gone))),
+                );
+                if gone.while_stopped
+                    && gone.searches == 0
+                    && !track.place.is_retired
+                    && !track.is_left_out
+                {
+                    self.rotated.push(Rotations {
+                        origin: track.origin().to_vec(),
+                        since,
+                    });
+                }
+            }
+        }
+        let (found, unreadable) = self.files.listing.search(&near, &self.listed);
+        let mut unlisted = HashSet::new();
+        for file in &found {
+            if let Some((id, gone)) = by_identity.remove(&file.identity)
+                && self.follow_to(id, file.clone(), gone.is_replaced)
+            {
+                continue;
+            }
+            let mut track = Track::new(file);
+            if file.stamp.changed >= earliest
+                && self
+                    .files
+                    .listing
+                    .or_count(track.check(file.stamp))
+                    .is_some()
+            {
+                unlisted.insert(self.files.add(track));
+            }
+        }
+        // A file that a track has followed out of the listing is no copy of another.
+        let tracks = &mut self.files.tracks;
+        let known = tracks.iter().filter(|(id, _)| !unlisted.contains(id));
+        let known: HashSet<_> = known
+            .filter_map(|(_, track)| track.place.identity)
+            .collect();
+        tracks.retain(|id, track| {
+            !unlisted.contains(id) || track.place.identity.is_none_or(|own| !known.contains(&own))
+        });
+        if !self.rotated.is_empty() && !near.is_empty() {
+            self.strangers = found;
+        }
+        (unlisted, unreadable)
+    }
+
+    fn best_copy(&mut self, id: u64, pool: &mut Pool) -> Option<(u64, Fit)> {
+        let Files {
+            tracks, listing, ..
+        } = &mut *self.files;
+        let track = tracks.get(&id).filter(|track| track.is_own())?;
+        let (reach, absence) = match track.presence {
+            Presence::Missing(absence) => (track.place.anchor, Some(absence)),
+            Presence::Deleted => (listing.or_count(end_of(track.file.as_ref()?))?.0, None),
+            Presence::Stored | Presence::AtPath => return None,
+        };
+        let seeker = Seeker { track, reach };
+        let mut fit = |other: u64| {
+            let fit = seeker.fit(&tracks[&other]);
+            let is_unsure = fit.as_ref().is_err_and(may_pass);
+            self.is_unsettled |= fit.as_ref().is_err_and(is_absence);
+            let fit = listing.or_count(fit).unwrap_or(Fit::None);
+            if is_unsure || fit == Fit::Growing {
+                self.awaited.extend([id, other]);
+            }
+            fit
+        };
+        let in_place = (pool.by_path.get(&track.place.path).copied())
+            .filter(|other| tracks.get(other).is_some_and(Track::is_newcomer))
+            .filter(|&other| fit(other) == Fit::All);
+        let (mut whole, mut shorter) = (None, Vec::new());
+        for other in pool.candidates(&seeker, tracks) {
+            match fit(other) {
+                Fit::All => {
+                    whole = Some(other);
+                    break;
+                }
+                Fit::Until(end) => shorter.push((end, other)),
+                Fit::Growing | Fit::None => {}
+            }
+        }
+        let best = match (whole, in_place) {
+            (Some(copy), Some(own)) => {
+                let has_gone = seeker.has_gone_to(&tracks[&copy], &tracks[&own]);
+                Some(if has_gone.unwrap_or(true) { copy } else { own })
+            }
+            (copy, own) => copy.or(own),
+        };
+        let Some(absence) = absence else {
+            // Its writer may go on in the deleted file, unless the copy has got ahead of that.
+            let is_ahead =
+                |other: &Track| !other.sample.is_packed && other.sample.size > reach.offset;
+            let best = best.filter(|other| Some(*other) == in_place || is_ahead(&tracks[other]));
+            return best.map(|other| (other, Fit::All));
+        };
+        let (end, longest) = match best {
+            Some(best) => return Some((best, Fit::All)),
+            None => shorter
+                .into_iter()
+                .min_by_key(|(end, _)| Reverse(end.offset))?,
+        };
+        // A search may have missed a longer one.
+        if absence.searches + 1 < SEARCHES || self.awaited.contains(&id) {
+            self.awaited.insert(longest);
+            return None;
+        }
+        Some((longest, Fit::Until(end)))
+    }
+
+    /// Moves the track `id` to the file of the new track `copy`, whose number it takes.
+    fn take_copy(&mut self, id: u64, copy: u64, fit: Fit, is_unlisted: bool) {
+        let Files { tracks, losses, .. } = &mut *self.files;
+        let (Some(old), Some(new)) = (tracks.remove(&id), tracks.remove(&copy)) else {
+            return;
+        };
+        let was_passed_over = old.place.finished.is_some() && old.place.anchor.offset == 0;
+        let is_replaced = old.absence().is_some_and(|absence| absence.is_replaced);
+        let is_unproven =
+            is_unlisted && !new.sample.is_packed && !old.may_be_named(&new.place.path);
+        let kept = match fit {
+            Fit::Until(end) => end.offset,
+            _ if new.sample.is_packed => old.details.size,
+            _ => new.sample.size,
+        };
+        losses.note_unread(&old, kept);
+
+        let is_asked = new.details.is_asked;
+        let (path, target) = (new.place.path.clone(), new.details.target.clone());
+        let mut track = old.continued_in(new);
+        track.move_to(&path, is_asked, is_replaced);
+        if track.details.origin.is_none() {
+            track.details.target = target;
+        }
+        if let Fit::Until(end) = fit {
+            track.place.anchor = end;
+        }
+        (track.details.size, track.details.limit) = (kept, is_unproven.then_some(kept));
+        if was_passed_over {
+            // If this fails, its lines are read.
+            let _ = pass_over(&mut track, Text::Raw);
+        }
+        self.is_unsettled |= !is_asked;
+        tracks.insert(copy, track);
+    }
+}

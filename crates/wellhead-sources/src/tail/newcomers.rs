@@ -1,0 +1,357 @@
+//! Decides whether a new file has lines of its own.
+//!
+//! A rotation makes a copy before it truncates or deletes the original. Until then the copy cannot be
+//! told from another log with the same lines, so it waits. If the original stays, it is read after
+//! all, unless its name too says that it is a copy.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::io;
+use std::ops::Bound;
+use std::time::Duration;
+
+use super::archive;
+use super::content::{SPAN, Window, end_of};
+use super::copies::ByHead;
+use super::listing::may_pass;
+use super::names::{contains, is_named_after, name_of, rotated_from};
+use super::scan::{Before, Files, Scan};
+use super::text::Text;
+use super::track::{Hold, Presence, ROTATION_WAIT, Track, Tracks};
+use crate::files::as_path;
+
+/// How long a copy of a large file may take to make.
+const LONGEST_COPY: Duration = Duration::from_secs(300);
+/// How many files that start alike a new one is compared with.
+const MOST_COMPARISONS: usize = 8;
+/// A larger archive is not unpacked again and again while it is being written.
+const SMALL_ARCHIVE: u64 = 1 << 20;
+
+/// Moves a track past the last whole line of its file, or says to leave its archive unread.
+pub(super) fn pass_over(track: &mut Track, text: Text) -> io::Result<()> {
+    if track.sample.is_packed {
+        track.place.finished = track.stamp.map(|stamp| stamp.size);
+        return Ok(());
+    }
+    let text = text.of_file(&track.sample.head).0;
+    let mut window = Window::open(
+        &track.open()?,
+        track.sample.size.saturating_sub(32 << 10) & !1,
+    )?;
+    window.fill(text.unit())?;
+    let place = &mut track.place;
+    place.excess.of_line = window.offset() > 0;
+    while let Some(at) = text.find_line_feed(window.unread()) {
+        window.consume(at + text.endings().0.len());
+        place.excess.of_line = false;
+    }
+    (place.anchor, place.first, place.earlier) =
+        (window.anchor(), window.anchor(), window.anchor());
+    Ok(())
+}
+
+/// The tracks that have content of their own, by their first bytes.
+#[derive(Default)]
+struct Heads(BTreeMap<Vec<u8>, Vec<u64>>);
+
+impl Heads {
+    fn of(tracks: &Tracks) -> Self {
+        let (mut heads, mut new) = (Self::default(), ByHead::new(tracks));
+        for (&id, track) in tracks
+            .iter()
+            .filter(|(_, track)| track.is_own() && track.absence().is_none())
+        {
+            let seen = track.details.seen;
+            if !track.sample.head.is_empty() {
+                heads.add(track.sample.written_head(), id);
+            } else if let Some(alike) = new
+                .starting(seen, tracks)
+                .first()
+                .filter(|_| seen.offset > 0)
+            {
+                // An archive that an earlier run has finished is not unpacked for its head.
+                heads.add(&tracks[alike].sample.head[..seen.span()], id);
+            }
+        }
+        heads
+    }
+
+    fn add(&mut self, head: &[u8], id: u64) {
+        self.0.entry(head.to_vec()).or_default().push(id);
+    }
+
+    /// The tracks whose file `new` may be a copy of, the likeliest first.
+    fn possible_originals(&self, new: &Track, tracks: &Tracks) -> Vec<u64> {
+        let (head, logs) = (
+            new.sample.written_head(),
+            rotated_from(name_of(&new.place.path)),
+        );
+        // A log that takes another's place starts with the same banner, and is no copy of it.
+        let is_succeeded = |known: &Track| head.len() < SPAN && known.origin() == new.place.path;
+        let rank = |id: &u64| {
+            let is_named = tracks[id]
+                .paths()
+                .any(|path| logs.iter().any(|log| log == name_of(path)));
+            (!is_named, Reverse(tracks[id].details.modified), *id)
+        };
+        let alike = self
+            .alike(head)
+            .into_iter()
+            .filter(|id| !is_succeeded(&tracks[id]));
+        let mut ranked: Vec<_> = alike.map(|id| rank(&id)).collect();
+        ranked.sort_unstable();
+        ranked
+            .into_iter()
+            .take(MOST_COMPARISONS)
+            .map(|(.., id)| id)
+            .collect()
+    }
+
+    /// Those whose head starts with `head`, or is the start of it.
+    fn alike(&self, head: &[u8]) -> Vec<u64> {
+        let longer = self
+            .0
+            .range::<[u8], _>((Bound::Included(head), Bound::Unbounded));
+        let mut groups: Vec<_> = longer
+            .take_while(|(other, _)| other.starts_with(head))
+            .map(|(_, ids)| ids)
+            .collect();
+        let mut rest = &head[..head.len().saturating_sub(1)];
+        while let Some((other, ids)) = self
+            .0
+            .range::<[u8], _>((Bound::Unbounded, Bound::Included(rest)))
+            .next_back()
+        {
+            let shared = other.iter().zip(rest).take_while(|(a, b)| a == b).count();
+            if shared == other.len() {
+                groups.push(ids);
+            }
+            rest = &rest[..shared.min(other.len() - 1)];
+        }
+        groups.into_iter().flatten().copied().collect()
+    }
+}
+
+/// What `new` is to the file of `known`.
+enum Likeness {
+    /// It has nothing that the other lacks. An archive may be cut short.
+    Part {
+        is_whole: bool,
+    },
+    /// It has all of the other, and more.
+    Longer,
+    Unlike,
+    /// One of the two is changing.
+    Unknown,
+}
+
+fn likeness(new: &Track, known: &Track) -> io::Result<Likeness> {
+    let (file, original) = (new.open()?, known.open()?);
+    let (end, is_whole) = end_of(&file)?;
+    if Window::at(&original, end)?.is_some() {
+        return Ok(Likeness::Part { is_whole });
+    }
+    let original_end = end_of(&original)?.0;
+    let is_intact = original_end.offset >= known.details.size
+        && Window::at(&original, known.place.anchor)?.is_some();
+    if !is_intact {
+        // It has been truncated since it was checked.
+        return Ok(Likeness::Unknown);
+    }
+    Ok(match Window::at(&file, original_end)? {
+        Some(_) => Likeness::Longer,
+        None => Likeness::Unlike,
+    })
+}
+
+/// Whether the name of `new` says that it is a copy of `known`, and their times allow that.
+fn is_named_as_copy(new: &Track, known: &Track) -> bool {
+    let path = &new.place.path;
+    let born = known.born();
+    // A file that was last written before the other was made is an earlier one.
+    let is_older =
+        born.is_some_and(|born| new.details.modified < born && born <= known.details.modified);
+    match known.place.is_retired {
+        // A step between two others, as when a copy is packed at once.
+        _ if new.presence == Presence::Deleted => known.may_be_named(path),
+        // Its log's other rotations are named as this one is, and may have the same lines.
+        true => {
+            let ending = path.strip_prefix(&known.place.path[..]);
+            is_named_after(path, &known.place.path)
+                || (new.sample.is_packed && ending.is_some_and(|ending| ending.starts_with(b".")))
+        }
+        false => {
+            !is_older
+                && (known.may_be_named(path)
+                    || new.details.origin.as_deref() == Some(known.origin()))
+        }
+    }
+}
+
+impl Scan<'_> {
+    pub(super) fn judge_newcomers(&mut self) {
+        let tracks = &self.files.tracks;
+        // Any copy that is made from now on has all that was read of the tracks that are not in here.
+        let (mut copied, mut new) = (HashSet::new(), Vec::new());
+        for (&id, track) in tracks.iter().filter(|(_, track)| track.is_newcomer()) {
+            match track.hold {
+                Hold::CopyOf(of, stamp)
+                    if track.stamp == Some(stamp)
+                        && tracks.get(&of).is_some_and(|of| of.absence().is_none()) =>
+                {
+                    copied.insert(of);
+                }
+                _ => new.push(id),
+            }
+        }
+        // Originals come before their copies, which are younger and have longer names.
+        new.sort_by_cached_key(|id| {
+            let Track { place, sample, .. } = &tracks[id];
+            let born = tracks[id].born();
+            (
+                sample.is_packed,
+                place.is_retired,
+                born,
+                place.path.len(),
+                Reverse(sample.size),
+            )
+        });
+        let mut heads = if new.is_empty() {
+            Heads::default()
+        } else {
+            Heads::of(tracks)
+        };
+        for id in new {
+            let hold = self.judge(id, &heads, &mut copied);
+            let Some(track) = self.files.tracks.get_mut(&id) else {
+                continue;
+            };
+            track.hold = hold;
+            track.place.is_retired |= matches!(hold, Hold::CopyOf(..));
+            track.details.size = if matches!(hold, Hold::CopyOf(..)) {
+                0
+            } else {
+                track.sample.size
+            };
+            if hold == Hold::None && self.admit(id).is_some() {
+                heads.add(self.files.tracks[&id].sample.written_head(), id);
+            }
+        }
+        let Files {
+            tracks, listing, ..
+        } = &mut *self.files;
+        for (id, track) in tracks
+            .iter_mut()
+            .filter(|(_, track)| track.presence == Presence::AtPath)
+        {
+            if track.stamp.is_some() && !copied.contains(id) {
+                track.place.earlier = track.place.anchor;
+            }
+            let Track { sample, place, .. } = &track;
+            if sample.is_cut_short
+                && !track.is_own()
+                && track.still() >= ROTATION_WAIT
+                && sample.size == 0
+                && listing.may_warn_of(&place.path)
+            {
+                log::warn!(
+                    "The archive {:?} ends too early to hold a line.",
+                    as_path(&place.path)
+                );
+            }
+        }
+    }
+
+    fn judge(&mut self, id: u64, heads: &Heads, copied: &mut HashSet<u64>) -> Hold {
+        let Files {
+            tracks,
+            listing,
+            follow,
+            ..
+        } = &mut *self.files;
+        let new = &tracks[&id];
+        let Some(stamp) = new.stamp else {
+            return Hold::None;
+        };
+        let is_fresh = new.untouched() < ROTATION_WAIT && new.presence == Presence::AtPath;
+        // What a first run finds is not waited for.
+        let is_recent = is_fresh && matches!(self.before, Before::Scan | Before::FirstMark);
+        let is_packed = new.sample.is_packed;
+        if self.awaited.contains(&id)
+            || (is_recent && !is_packed && archive::may_begin_one(&new.sample.head))
+        {
+            return Hold::Waiting;
+        }
+        let mut hold = Hold::None;
+        for of in heads.possible_originals(new, tracks) {
+            let known = &tracks[&of];
+            let is_named = is_named_as_copy(new, known);
+            let is_long = new.sample.size >= SPAN as u64 && !known.details.seen.is_short();
+            let is_in_time = match *follow && is_long {
+                true => new.age() < LONGEST_COPY,
+                false => new.found.elapsed() < ROTATION_WAIT,
+            };
+            // The track of a deleted file moves to its copy once it is closed.
+            let is_heir = known.presence == Presence::Deleted && new.presence == Presence::AtPath;
+            let may_wait = (is_recent && is_in_time) || is_heir;
+            if !(is_named || may_wait || (is_packed && is_fresh)) {
+                continue;
+            }
+            let found = match is_packed && is_recent && stamp.size > SMALL_ARCHIVE {
+                true => Ok(Likeness::Unknown),
+                false => likeness(new, known),
+            };
+            let is_unsure = found.as_ref().is_err_and(may_pass);
+            // A longer version is written under another name first, as rsync does.
+            let may_replace =
+                is_long || contains(name_of(&new.place.path), name_of(&known.place.path));
+            match listing.or_count(found) {
+                Some(Likeness::Part { is_whole }) if is_named || !is_whole => {
+                    copied.insert(of);
+                    return Hold::CopyOf(of, stamp);
+                }
+                Some(Likeness::Part { .. }) if may_wait => {}
+                Some(Likeness::Longer) if is_recent && is_in_time && may_replace => {}
+                Some(Likeness::Unknown) if is_fresh => {}
+                None if is_unsure && is_fresh => {}
+                _ => continue,
+            }
+            copied.insert(of);
+            hold = Hold::Waiting;
+        }
+        hold
+    }
+
+    /// Gives a track content of its own, so that it is read.
+    fn admit(&mut self, id: u64) -> Option<()> {
+        let track = self.files.tracks.get_mut(&id)?;
+        let is_old = track.is_old || (!track.details.is_asked && self.before == Before::Nothing);
+        let text = match self.before {
+            Before::NothingWanted(text) => Some(text),
+            _ => is_old.then_some(Text::Raw),
+        };
+        if let Some(text) = text {
+            let passed = pass_over(track, text);
+            self.files.listing.or_warn(&track.place.path, passed)?;
+            // The unfinished last line of an old rotation is as old as the rest.
+            track.place.excess.of_line |= !track.details.is_asked
+                && track.place.anchor.offset < track.sample.size
+                && !track.sample.is_packed;
+        }
+        track.note_head();
+        track.drained = None;
+        if track.details.origin.is_none() {
+            let (path, is_packed) = (&track.place.path, track.sample.is_packed);
+            let logs = rotated_from(path);
+            let is_beside =
+                |log: &&Vec<u8>| (is_packed || path.starts_with(log)) && self.listed.is_asked(log);
+            track.details.origin = logs
+                .iter()
+                .rfind(is_beside)
+                .or(logs.last().filter(|_| is_packed))
+                .cloned();
+            track.place.is_retired |= is_packed || track.details.origin.is_some();
+        }
+        Some(())
+    }
+}
