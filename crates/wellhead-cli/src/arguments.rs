@@ -26,7 +26,7 @@ Examples:
     wellhead watch 'logs/**.gz' --interval 10s --idle 5m --json
 
 Exit codes:
-  0 it ended, or its output was closed   1 an error, or a file whose program failed
+  0 it ended, or its reader has gone     1 an error, or a file whose program failed
   2 wrong arguments                      130, 143 stopped by SIGINT, SIGTERM";
 
 const TAIL_EXAMPLES: &str = "\
@@ -34,7 +34,7 @@ Examples:
   Follow new lines until Ctrl-C:
     wellhead tail '/var/log/app/*.log' --start end
   From cron, pass on the lines that no earlier run has:
-    wellhead tail app.log --state jobs.db --once | ./ship.sh
+    wellhead tail app.log --state jobs.db --once --exec ./ship.sh
   Keep stack traces together:
     wellhead tail app.log --multiline-start '\\d{4}-' --json";
 
@@ -78,7 +78,7 @@ pub(crate) struct StateArguments {
     pub(crate) name: String,
 }
 
-/// When a read ends, and whether it shows its progress.
+/// When a read ends, and where its records go.
 #[derive(Debug, Args)]
 pub(crate) struct ReadArguments {
     /// Stop when all that is there has been read
@@ -90,6 +90,10 @@ pub(crate) struct ReadArguments {
     /// Stop after this long
     #[arg(long = "for", value_name = "TIME", value_parser = duration, help_heading = "Stopping")]
     pub(crate) total: Option<Duration>,
+    /// Hand each batch to a program's standard input, with no shell. It takes the rest of the line.
+    /// A batch is done only when the program succeeds
+    #[arg(long, num_args = 1.., allow_hyphen_values = true, value_name = "PROGRAM", help_heading = "Output")]
+    pub(crate) exec: Vec<OsString>,
     /// Show no status line
     #[arg(short, long, help_heading = "Output")]
     pub(crate) quiet: bool,
@@ -146,6 +150,10 @@ pub(crate) struct TailArguments {
     /// How long a file has to be still before its last such record is printed
     #[arg(long, default_value = "2s", value_name = "TIME", value_parser = duration, help_heading = "Lines")]
     pub(crate) multiline_timeout: Duration,
+    /// How long a file has to be still before a last line with no ending is printed. By default that
+    /// takes a rotation, or --once with no --state
+    #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Lines")]
+    pub(crate) line_ending_timeout: Option<Duration>,
     /// Parse the time for --json: iso8601, or a strptime format for the start of the line
     #[arg(long, value_name = "FORMAT", help_heading = "Lines")]
     pub(crate) timestamp_format: Option<String>,
@@ -191,7 +199,7 @@ pub(crate) struct WatchArguments {
     /// Wait until a file's folder has a file of this name, such as _SUCCESS
     #[arg(long, value_name = "NAME", conflicts_with = "settle")]
     pub(crate) marker: Option<OsString>,
-    /// Take a file as new again when its modification time changes
+    /// Take a file as new again when its modification time, size or ETag changes
     #[arg(long)]
     pub(crate) updates: bool,
     /// Which files to remember
@@ -230,7 +238,7 @@ pub(crate) struct WatchArguments {
 pub(crate) enum Retention {
     /// Every file
     All,
-    /// Those that are still there. One that comes back is new again
+    /// Those that are still there. One that comes back, or another of the same name, is new
     Listed,
 }
 

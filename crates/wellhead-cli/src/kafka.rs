@@ -11,7 +11,7 @@ use wellhead::Timestamp;
 use wellhead::kafka::{KafkaRecord, KafkaSource, RecordTime, Start, Topics};
 
 use crate::arguments::{ReadArguments, StateArguments, duration};
-use crate::records::{self, Output};
+use crate::records::Reading;
 use crate::{Failure, job};
 
 const EXAMPLES: &str = "\
@@ -19,7 +19,7 @@ Examples:
   Print each value, from the oldest, until Ctrl-C:
     wellhead kafka orders --brokers 127.0.0.1:19092
   From cron, pass on the records that no earlier run has:
-    wellhead kafka orders --brokers 127.0.0.1:19092 --state jobs.db --once | ./ship.sh
+    wellhead kafka orders --brokers 127.0.0.1:19092 --state jobs.db --once --exec ./ship.sh
   Log in as a Java client would, and show all of each record:
     wellhead kafka --pattern 'orders-.*' --config client.properties --start latest --json";
 
@@ -173,7 +173,7 @@ fn as_json(record: &KafkaRecord) -> Value {
     fields.into()
 }
 
-fn write(output: &mut Output, record: &KafkaRecord, arguments: &KafkaArguments) -> io::Result<()> {
+fn write(output: &mut Vec<u8>, record: &KafkaRecord, arguments: &KafkaArguments) -> io::Result<()> {
     if arguments.json {
         return writeln!(output, "{}", as_json(record));
     }
@@ -187,8 +187,15 @@ fn write(output: &mut Output, record: &KafkaRecord, arguments: &KafkaArguments) 
 
 pub(crate) fn run(arguments: &KafkaArguments) -> Result<u8, Failure> {
     let (source, (driver, ending)) = (source_of(arguments)?, job::driver(&arguments.kept)?);
-    let pace = (&arguments.read, arguments.interval);
-    records::print((&driver, &ending), source, pace, |output, record| {
+    let reading = Reading {
+        driver: &driver,
+        ending: &ending,
+        arguments: &arguments.read,
+        interval: arguments.interval,
+        resumes: arguments.kept.state.is_some() || source.commit,
+        ends_with_nul: arguments.null,
+    };
+    reading.run(source, |output, record| {
         write(output, &record.value, arguments)
     })?;
     Ok(ending.exit_code().unwrap_or(0))

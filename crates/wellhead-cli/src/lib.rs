@@ -8,6 +8,7 @@ mod files;
 mod job;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod output;
 mod records;
 mod state;
 mod tail;

@@ -1,8 +1,11 @@
-//! Prints the records of a source.
+//! Prints the records of a source, or hands them to a program.
 
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
-use std::time::Duration;
+use std::fs::File;
+use std::io::{self, IsTerminal, Seek, Write};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
 
+use rustix::fs::{MemfdFlags, memfd_create};
 use wellhead::driver::{Driver, ReadOptions};
 use wellhead::read::{Record, UnboundedSource};
 use wellhead::{Error, ErrorKind, Timestamped};
@@ -10,54 +13,144 @@ use wellhead::{Error, ErrorKind, Timestamped};
 use crate::arguments::ReadArguments;
 use crate::ending::Ending;
 use crate::job::usage;
-use crate::{Failure, terminal};
+use crate::{Failure, exec, output, terminal};
 
-pub(crate) type Output = BufWriter<StdoutLock<'static>>;
+/// About how many bytes are written at a time.
+const BLOCK: usize = 64 << 10;
+/// The first and the longest pause before a program gets a batch again.
+const PAUSES: (Duration, Duration) = (Duration::from_millis(200), Duration::from_secs(30));
 
-/// Reads `source` to its end. A batch is committed only once its output has been flushed.
-pub(crate) fn print<S>(
-    (driver, ending): (&Driver, &Ending),
-    source: S,
-    (arguments, interval): (&ReadArguments, Duration),
-    mut write: impl FnMut(&mut Output, &Timestamped<Record<S>>) -> io::Result<()>,
-) -> Result<(), Failure>
-where
-    S: UnboundedSource<Reader: Send> + Clone + Send + Sync,
-    Record<S>: Send,
-{
-    source.validate().map_err(usage)?;
-    let mut options = ReadOptions::default();
-    options.limits.poll_interval = interval;
-    (options.max_num_records, options.max_read_time) = (arguments.records, arguments.total);
+/// Writes whole records in each call, so that a kill between two leaves no half of one.
+fn write_batch<R>(
+    records: &[R],
+    (mut file, block): (&File, &mut Vec<u8>),
+    format: &mut impl FnMut(&mut Vec<u8>, &R) -> io::Result<()>,
+) -> io::Result<()> {
+    block.clear();
+    for record in records {
+        format(block, record)?;
+        if block.len() >= BLOCK {
+            file.write_all(block)?;
+            block.clear();
+        }
+    }
+    file.write_all(block)
+}
 
-    // On one terminal, the records themselves show the progress.
-    let shows_status = !arguments.quiet && !io::stdout().is_terminal();
-    let mut output = BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let (mut printed, mut output_error) = (0, None);
-    ending.set_starting(true);
-    let outcome = driver.read(source, options, |batch| {
-        ending.set_starting(false);
-        if !batch.records.is_empty() {
-            terminal::clear_status();
+/// One run of `tail` or `kafka`.
+pub(crate) struct Reading<'a> {
+    pub(crate) driver: &'a Driver,
+    pub(crate) ending: &'a Ending,
+    pub(crate) arguments: &'a ReadArguments,
+    pub(crate) interval: Duration,
+    /// Whether it carries on from an earlier run.
+    pub(crate) resumes: bool,
+    pub(crate) ends_with_nul: bool,
+}
+
+impl Reading<'_> {
+    /// Reads `source` to its end. A batch is committed only once it has been written, or its program
+    /// has succeeded.
+    pub(crate) fn run<S>(
+        &self,
+        source: S,
+        mut format: impl FnMut(&mut Vec<u8>, &Timestamped<Record<S>>) -> io::Result<()>,
+    ) -> Result<(), Failure>
+    where
+        S: UnboundedSource<Reader: Send> + Clone + Send + Sync,
+        Record<S>: Send,
+    {
+        source.validate().map_err(usage)?;
+        let (arguments, mut options) = (self.arguments, ReadOptions::default());
+        options.limits.poll_interval = self.interval;
+        (options.max_num_records, options.max_read_time) = (arguments.records, arguments.total);
+        let printed_to = arguments
+            .exec
+            .is_empty()
+            .then(|| self.open_output())
+            .transpose()?;
+
+        // On one terminal, the records themselves show the progress.
+        let shows_status = !arguments.quiet && !io::stdout().is_terminal();
+        let (mut block, mut done, mut stopped) = (Vec::with_capacity(2 * BLOCK), 0, None);
+        self.ending.set_starting(true);
+        let outcome = self.driver.read(source, options, |batch| {
+            self.ending.set_starting(false);
+            if !batch.records.is_empty() {
+                terminal::clear_status();
+                let mut write =
+                    |file: &File| write_batch(&batch.records, (file, &mut block), &mut format);
+                let handed = match &printed_to {
+                    Some(output) => write(output).map_err(Failure::Output),
+                    None => self.execute(write),
+                };
+                if let Err(failure) = handed {
+                    stopped = Some(failure);
+                    return Err(Error::new(ErrorKind::UserCode, "the batch is not done"));
+                }
+            }
+            done += batch.records.len();
+            if shows_status {
+                terminal::show_status(format_args!("Following. Records: {done}"));
+            }
+            Ok(())
+        });
+        match stopped {
+            // Ctrl-C reaches the program too.
+            Some(Failure::Other(_)) if self.ending.exit_code().is_some() => Ok(()),
+            Some(failure) => Err(failure),
+            None => Ok(outcome?),
         }
-        let written = batch
-            .records
-            .iter()
-            .try_for_each(|record| write(&mut output, record));
-        if let Err(error) = written.and_then(|()| output.flush()) {
-            output_error = Some(error);
-            return Err(Error::new(
-                ErrorKind::UserCode,
-                "the output cannot be written",
-            ));
+    }
+
+    /// Standard output, without the buffer that would divide a write at a newline.
+    fn open_output(&self) -> Result<File, Failure> {
+        output::prepare(self.resumes, self.ends_with_nul)?;
+        let output = io::stdout().as_fd().try_clone_to_owned();
+        output.map(File::from).map_err(Failure::Output)
+    }
+
+    /// Runs the program on one batch until it succeeds, or once if the read is to end.
+    ///
+    /// Its input is a file that is whole before it starts. A pipe would end in mid-record if this
+    /// process were killed, and the program could not tell that from the batch's end.
+    fn execute(&self, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(), Failure> {
+        let unkept =
+            |error: io::Error| Failure::Other(format!("cannot keep a batch for --exec: {error}"));
+        let batch = memfd_create("wellhead-batch", MemfdFlags::CLOEXEC)
+            .map_err(|error| unkept(error.into()))?;
+        let mut batch = File::from(batch);
+        write(&batch).map_err(unkept)?;
+        let ReadArguments {
+            once,
+            records,
+            total,
+            exec,
+            ..
+        } = self.arguments;
+        let (is_bounded, mut pause) = (*once || records.is_some() || total.is_some(), PAUSES.0);
+        let is_ending = || self.ending.exit_code().is_some() || self.driver.stop().is_requested();
+        loop {
+            let input = batch
+                .rewind()
+                .and_then(|()| batch.try_clone())
+                .map_err(unkept)?;
+            let status = exec::run_with_input(exec, input)?;
+            if status.success() {
+                return Ok(());
+            }
+            let what = format!("A batch is not done: its program ended with {status}.");
+            let again = Instant::now() + pause;
+            if !is_bounded && !is_ending() {
+                log::warn!("{what} It is tried again in {pause:?}.");
+            }
+            while !is_bounded && !is_ending() && Instant::now() < again {
+                std::thread::sleep(PAUSES.0 / 4);
+            }
+            if is_bounded || is_ending() {
+                return Err(Failure::Other(format!("{what} It was not committed.")));
+            }
+            pause = PAUSES.1.min(2 * pause);
         }
-        printed += batch.records.len();
-        if shows_status {
-            terminal::show_status(format_args!("Following. Records: {printed}"));
-        }
-        Ok(())
-    });
-    output_error.map_or(outcome.map_err(Failure::from), |error| {
-        Err(Failure::Output(error))
-    })
+    }
 }

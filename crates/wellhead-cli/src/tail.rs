@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::Duration;
 
 use serde_json::json;
 use wellhead::Timestamped;
@@ -13,7 +14,7 @@ use wellhead::tail::{Line, LineTime, TailFiles};
 use crate::Failure;
 use crate::arguments::TailArguments;
 use crate::job::{Job, resolved};
-use crate::records::{self, Output};
+use crate::records::Reading;
 
 /// What can be wrong with a line.
 const FLAWS: [&str; 3] = [
@@ -39,6 +40,10 @@ fn source_of(job: &Job, arguments: &TailArguments) -> TailFiles {
         .multiline_start
         .clone_from(&arguments.multiline_start);
     source.multiline_timeout = arguments.multiline_timeout;
+    // No later run could give the rest of a line.
+    let is_only_run = arguments.read.once && arguments.files.kept.state.is_none();
+    source.line_ending_timeout =
+        (arguments.line_ending_timeout).or(is_only_run.then_some(Duration::ZERO));
     source.time = arguments.timestamp_format.as_ref().map(|format| {
         let mut time = LineTime::new(format);
         (time.pattern, time.zone) = (
@@ -51,7 +56,7 @@ fn source_of(job: &Job, arguments: &TailArguments) -> TailFiles {
 }
 
 fn write(
-    output: &mut Output,
+    output: &mut Vec<u8>,
     record: &Timestamped<Line>,
     arguments: &TailArguments,
 ) -> io::Result<()> {
@@ -99,16 +104,19 @@ pub(crate) fn run(arguments: &TailArguments) -> Result<u8, Failure> {
     if Glob::escape(&job.pattern) == job.pattern && matches!(path.try_exists(), Ok(false)) {
         log::warn!("{path:?} does not exist yet.");
     }
-    let (mut flawed, pace) = ([0; 3], (&arguments.read, arguments.interval));
-    let outcome = records::print(
-        (&job.driver, &job.ending),
-        source,
-        pace,
-        |output, record| {
-            count_flaws(&mut flawed, &record.value);
-            write(output, record, arguments)
-        },
-    );
+    let reading = Reading {
+        driver: &job.driver,
+        ending: &job.ending,
+        arguments: &arguments.read,
+        interval: arguments.interval,
+        resumes: arguments.files.kept.state.is_some(),
+        ends_with_nul: arguments.null,
+    };
+    let mut flawed = [0; 3];
+    let outcome = reading.run(source, |output, record| {
+        count_flaws(&mut flawed, &record.value);
+        write(output, record, arguments)
+    });
     for (count, what) in flawed
         .into_iter()
         .zip(FLAWS)

@@ -15,7 +15,7 @@ use crate::arguments::{Retention, WatchArguments};
 use crate::ending::Ending;
 use crate::files::{Files, NothingHeld};
 use crate::job::Job;
-use crate::{Failure, exec, terminal};
+use crate::{Failure, exec, output, terminal};
 
 /// Unlike `after_time_since_new_output`, it counts from the start when there has been no output.
 struct Idle(Duration);
@@ -167,6 +167,9 @@ impl Delivery<'_> {
 
 pub(crate) fn run(arguments: &WatchArguments) -> Result<u8, Failure> {
     exec::check(&arguments.exec)?;
+    if arguments.exec.is_empty() {
+        output::prepare(arguments.files.kept.state.is_some(), arguments.null)?;
+    }
     let job = Job::new(&arguments.files)?;
     let files = Files::new(&job, arguments)?;
     let Job {
