@@ -496,3 +496,16 @@ def test_a_mark_of_the_first_version_carries_on():
     assert sorted(done.stdout.split()) == [b"filled", b"half", b"new"]
     assert b"gone.log" not in done.stderr
     assert quietly(*FIXTURE_SELECTION, **arguments) == ""
+
+
+def test_the_same_line_is_new_once_the_log_was_seen_empty():
+    append("app.log", "ok\n")
+    with following("tail", "in", "--interval=10ms") as job:
+        assert job.lines(1) == ["ok"]
+        Path("in/app.log").write_text("")
+        append("other.log", "seen\n")
+        assert job.lines(1) == ["seen"]
+        append("other.log", "seen again\n")
+        assert job.lines(1) == ["seen again"]
+        append("app.log", "ok\nnext\n")
+        assert job.lines(1) == ["ok"]

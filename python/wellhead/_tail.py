@@ -46,7 +46,7 @@ def note_flaws(flaws: list[tuple[int, Line] | None]) -> None:
 
 
 def note_losses(files: int, size: int) -> None:
-    """Takes from Rust how many files have lost lines or may have, and the bytes known to be lost."""
+    """Takes from Rust how many files have lost lines or may have, and how many bytes for sure."""
     _metrics.LOST_FILES.inc(files)
     _metrics.LOST_BYTES.inc(size)
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::content::{Anchor, SPAN, Window, end_of, fingerprint};
 use super::listing::{Candidate, Role, may_pass};
-use super::names::{Rotations, folder_of};
+use super::names::{Rotations, folder_of, name_of, rotated_from};
 use super::newcomers::pass_over;
 use super::scan::{Files, SEARCHES, Scan};
 use super::text::Text;
@@ -19,7 +19,9 @@ use crate::files::is_absence;
 
 /// How long before a file's last change its copy may have been made, in microseconds.
 const COPY_LEAD: i64 = 60_000_000;
-/// How many files that start alike are opened for one track.
+/// How many files that start alike are considered for one track, beside those that are named after
+/// it, and how many are opened.
+pub(super) const MOST_ALIKE: usize = 64;
 const MOST_TRIES: usize = 16;
 /// How long a file that is written again from its start has to get back to where it was.
 const LONGEST_REWRITE: Duration = Duration::from_secs(300);
@@ -187,6 +189,8 @@ impl Seeker<'_> {
 struct Pool {
     by_head: ByHead,
     by_path: HashMap<Vec<u8>, u64>,
+    /// By the names of the logs that they are named after.
+    by_log: HashMap<Vec<u8>, Vec<u64>>,
     /// Those that were not listed. They are forgotten unless they are taken.
     unlisted: HashSet<u64>,
     /// The path of each log, with the first bytes of the file that has gone missing from there.
@@ -207,8 +211,20 @@ impl Pool {
                 && (!seeker.is_short(other) || seeker.has_second_sign(other))
                 && (!self.unlisted.contains(id) || seeker.is_recent(other))
         };
-        let starting = self.by_head.starting(seeker.key(), tracks).iter();
-        let mut found: Vec<_> = starting
+        let key = seeker.key();
+        let named = seeker
+            .track
+            .paths()
+            .filter_map(|path| self.by_log.get(name_of(path)));
+        let starts = |id: &&u64| {
+            tracks
+                .get(id)
+                .is_some_and(|other| key.starts(&other.sample.head))
+        };
+        let alike = self.by_head.starting(key, tracks).iter().take(MOST_ALIKE);
+        let ids: BTreeSet<_> = named.flatten().filter(starts).chain(alike).collect();
+        let mut found: Vec<_> = ids
+            .into_iter()
             .filter_map(|id| tracks.get_key_value(id))
             .filter(is_possible)
             .collect();
@@ -271,7 +287,14 @@ impl Scan<'_> {
             let missing: &mut Option<Anchor> = logs.entry(track.origin().to_vec()).or_default();
             *missing = missing.or(seen);
         }
+        let mut by_log: HashMap<_, Vec<_>> = HashMap::new();
+        for (&id, track) in tracks.iter().filter(|(_, track)| track.is_newcomer()) {
+            for log in rotated_from(name_of(&track.place.path)) {
+                by_log.entry(log).or_default().push(id);
+            }
+        }
         let mut pool = Pool {
+            by_log,
             by_head: ByHead::new(tracks),
             by_path,
             unlisted,
@@ -379,6 +402,8 @@ impl Scan<'_> {
             Presence::Stored | Presence::AtPath => return None,
         };
         let seeker = Seeker { track, reach };
+        // After an earlier scan has seen it emptied, the same few lines are new ones.
+        let was_seen_gone = absence.is_some_and(|absence| absence.searches >= SEARCHES);
         let mut fit = |other: u64| {
             let fit = seeker.fit(&tracks[&other]);
             let is_unsure = fit.as_ref().is_err_and(may_pass);
@@ -391,6 +416,7 @@ impl Scan<'_> {
         };
         let in_place = (pool.by_path.get(&track.place.path).copied())
             .filter(|other| tracks.get(other).is_some_and(Track::is_newcomer))
+            .filter(|other| !(was_seen_gone && seeker.is_short(&tracks[other])))
             .filter(|&other| fit(other) == Fit::All);
         let (mut whole, mut shorter) = (None, Vec::new());
         for other in pool.candidates(&seeker, tracks) {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Arguments;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::names::{folder_of, has_stem_of, name_of, rotated_from};
+use super::names::{folder_of, has_stem_of, rotated_from};
 use super::scan::{Files, SEARCHES, Scan};
 use super::track::{Absence, ROTATION_WAIT, Track};
 use crate::files::as_path;
@@ -68,17 +68,20 @@ impl Losses {
     }
 
     /// `has_rotation` says whether a file has turned up that its log was rotated to.
-    fn note_gone(&mut self, track: &Track, absence: Absence, has_rotation: bool) {
+    fn note_gone(&mut self, track: &Track, absence: Absence, has_rotation: impl FnOnce() -> bool) {
         let Track { place, details, .. } = track;
         let could_grow = match track.is_own() {
             true => absence.is_replaced || (absence.while_stopped && !details.is_dormant),
-            // It was empty, or it was not read because it looked like a copy.
-            false if has_rotation || place.is_retired || !rotated_from(&place.path).is_empty() => {
-                return;
-            }
             false => absence.is_replaced && absence.while_stopped,
         };
-        if track.is_left_out
+        // It was empty, or it was not read because it looked like a copy.
+        let is_harmless = !track.is_own()
+            && (!(could_grow || details.size > 0)
+                || place.is_retired
+                || !rotated_from(&place.path).is_empty()
+                || has_rotation());
+        if is_harmless
+            || track.is_left_out
             || place.misses > 0
             || place.finished.is_some()
             || track.has_reached_limit(place.anchor.offset)
@@ -106,6 +109,12 @@ impl Losses {
     }
 }
 
+fn may_be_rotation_of(new: &Track, log: &[u8]) -> bool {
+    let path = &new.place.path;
+    let is_archive_beside = new.sample.is_packed && folder_of(path) == folder_of(log);
+    path != log && (new.origin() == log || has_stem_of(path, log) || is_archive_beside)
+}
+
 impl Scan<'_> {
     pub(super) fn forget_what_is_gone(&mut self) {
         self.warn_of_strangers();
@@ -129,22 +138,12 @@ impl Scan<'_> {
             .iter()
             .filter_map(|(id, track)| Some((*id, is_gone(id, track)?)))
             .collect();
-        let new = tracks.range(self.first_new..).filter(|_| !gone.is_empty());
-        // The names of the logs that new files are named after, and the folders that have new archives.
-        let rotated: HashSet<_> = new
-            .flat_map(|(_, track)| {
-                let (path, origin) = (&track.place.path, track.details.origin.clone());
-                let folder = track.sample.is_packed.then(|| folder_of(path).to_vec());
-                let logs = rotated_from(path).into_iter().chain(origin);
-                logs.map(|log| name_of(&log).to_vec()).chain(folder)
-            })
-            .collect();
         for (id, absence) in gone {
             if let Some(track) = tracks.remove(&id) {
-                let has_rotation = [name_of(track.origin()), folder_of(track.origin())]
-                    .iter()
-                    .any(|&key| rotated.contains(key));
-                losses.note_gone(&track, absence, has_rotation);
+                let mut new = tracks.range(self.first_new..);
+                losses.note_gone(&track, absence, || {
+                    new.any(|(_, new)| may_be_rotation_of(new, track.origin()))
+                });
             }
         }
         if std::mem::take(&mut losses.in_this_scan) > MOST_NAMED {

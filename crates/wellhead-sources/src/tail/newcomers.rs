@@ -5,16 +5,16 @@
 //! all, unless its name too says that it is a copy.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::ops::Bound;
 use std::time::Duration;
 
 use super::archive;
 use super::content::{SPAN, Window, end_of};
-use super::copies::ByHead;
+use super::copies::{ByHead, MOST_ALIKE};
 use super::listing::may_pass;
-use super::names::{contains, is_named_after, name_of, rotated_from};
+use super::names::{contains, has_stem_of, is_named_after, name_of, rotated_from};
 use super::scan::{Before, Files, Scan};
 use super::text::Text;
 use super::track::{Hold, Presence, ROTATION_WAIT, Track, Tracks};
@@ -50,34 +50,51 @@ pub(super) fn pass_over(track: &mut Track, text: Text) -> io::Result<()> {
     Ok(())
 }
 
-/// The tracks that have content of their own, by their first bytes.
+/// The tracks that have content of their own, by their first bytes and by their names.
 #[derive(Default)]
-struct Heads(BTreeMap<Vec<u8>, Vec<u64>>);
+struct Heads {
+    by_head: BTreeMap<Vec<u8>, Vec<u64>>,
+    by_name: HashMap<Vec<u8>, Vec<u64>>,
+}
 
 impl Heads {
-    fn of(tracks: &Tracks) -> Self {
+    fn of(tracks: &mut Tracks) -> Self {
         let (mut heads, mut new) = (Self::default(), ByHead::new(tracks));
-        for (&id, track) in tracks
+        let known = tracks
             .iter()
-            .filter(|(_, track)| track.is_own() && track.absence().is_none())
-        {
-            let seen = track.details.seen;
-            if !track.sample.head.is_empty() {
-                heads.add(track.sample.written_head(), id);
-            } else if let Some(alike) = new
-                .starting(seen, tracks)
-                .first()
-                .filter(|_| seen.offset > 0)
-            {
-                // An archive that an earlier run has finished is not unpacked for its head.
-                heads.add(&tracks[alike].sample.head[..seen.span()], id);
+            .filter(|(_, track)| track.is_own() && track.absence().is_none());
+        for id in Vec::from_iter(known.map(|(&id, _)| id)) {
+            // An archive that an earlier run has finished is not unpacked for its head.
+            let Track {
+                sample, details, ..
+            } = &tracks[&id];
+            let unknown =
+                Some(details.seen).filter(|seen| sample.head.is_empty() && seen.offset > 0);
+            let head = unknown.and_then(|seen| {
+                let alike = new.starting(seen, tracks).first()?;
+                Some(tracks[alike].sample.head[..seen.span()].to_vec())
+            });
+            if let Some(track) = tracks.get_mut(&id) {
+                if let Some(head) = head {
+                    (track.sample.size, track.sample.head) = (head.len() as u64, head);
+                }
+                heads.add(id, track);
             }
         }
         heads
     }
 
-    fn add(&mut self, head: &[u8], id: u64) {
-        self.0.entry(head.to_vec()).or_default().push(id);
+    fn add(&mut self, id: u64, track: &Track) {
+        let head = track.sample.written_head();
+        if !head.is_empty() {
+            self.by_head.entry(head.to_vec()).or_default().push(id);
+            for path in track.paths() {
+                self.by_name
+                    .entry(name_of(path).to_vec())
+                    .or_default()
+                    .push(id);
+            }
+        }
     }
 
     /// The tracks whose file `new` may be a copy of, the likeliest first.
@@ -86,49 +103,52 @@ impl Heads {
             new.sample.written_head(),
             rotated_from(name_of(&new.place.path)),
         );
+        let named = logs
+            .iter()
+            .filter_map(|log| self.by_name.get(log))
+            .flatten();
+        let is_alike = |id: &&u64| {
+            head.iter()
+                .zip(tracks[id].sample.written_head())
+                .all(|(a, b)| a == b)
+        };
+        let named = named.filter(is_alike).map(|&id| (false, id));
+        let unnamed = self.alike(head).into_iter().map(|id| (true, id));
         // A log that takes another's place starts with the same banner, and is no copy of it.
         let is_succeeded = |known: &Track| head.len() < SPAN && known.origin() == new.place.path;
-        let rank = |id: &u64| {
-            let is_named = tracks[id]
-                .paths()
-                .any(|path| logs.iter().any(|log| log == name_of(path)));
-            (!is_named, Reverse(tracks[id].details.modified), *id)
-        };
-        let alike = self
-            .alike(head)
+        let mut ranked: Vec<_> = named
+            .chain(unnamed)
+            .filter(|(_, id)| !is_succeeded(&tracks[id]))
+            .collect();
+        ranked.sort_by_cached_key(|&(rank, id)| (rank, Reverse(tracks[&id].details.modified)));
+        let mut listed = HashSet::new();
+        let ids = ranked
             .into_iter()
-            .filter(|id| !is_succeeded(&tracks[id]));
-        let mut ranked: Vec<_> = alike.map(|id| rank(&id)).collect();
-        ranked.sort_unstable();
-        ranked
-            .into_iter()
-            .take(MOST_COMPARISONS)
-            .map(|(.., id)| id)
-            .collect()
+            .map(|(_, id)| id)
+            .filter(|&id| listed.insert(id));
+        ids.take(MOST_COMPARISONS).collect()
     }
 
-    /// Those whose head starts with `head`, or is the start of it.
+    /// Some of those whose head starts with `head`, or is the start of it.
     fn alike(&self, head: &[u8]) -> Vec<u64> {
         let longer = self
-            .0
+            .by_head
             .range::<[u8], _>((Bound::Included(head), Bound::Unbounded));
-        let mut groups: Vec<_> = longer
-            .take_while(|(other, _)| other.starts_with(head))
-            .map(|(_, ids)| ids)
-            .collect();
+        let longer = longer.take_while(|(other, _)| other.starts_with(head));
+        let longer = longer
+            .flat_map(|(_, ids)| ids.iter().rev())
+            .take(MOST_ALIKE);
+        let mut found = Vec::from_iter(longer.copied());
         let mut rest = &head[..head.len().saturating_sub(1)];
-        while let Some((other, ids)) = self
-            .0
-            .range::<[u8], _>((Bound::Unbounded, Bound::Included(rest)))
-            .next_back()
-        {
+        let up_to = |end| (Bound::Unbounded, Bound::Included(end));
+        while let Some((other, ids)) = self.by_head.range::<[u8], _>(up_to(rest)).next_back() {
             let shared = other.iter().zip(rest).take_while(|(a, b)| a == b).count();
             if shared == other.len() {
-                groups.push(ids);
+                found.extend(ids.iter().rev().take(MOST_COMPARISONS));
             }
             rest = &rest[..shared.min(other.len() - 1)];
         }
-        groups.into_iter().flatten().copied().collect()
+        found
     }
 }
 
@@ -173,7 +193,10 @@ fn is_named_as_copy(new: &Track, known: &Track) -> bool {
         born.is_some_and(|born| new.details.modified < born && born <= known.details.modified);
     match known.place.is_retired {
         // A step between two others, as when a copy is packed at once.
-        _ if new.presence == Presence::Deleted => known.may_be_named(path),
+        true if new.presence == Presence::Deleted => {
+            let is_of_its_log = new.origin() == known.origin() || has_stem_of(path, known.origin());
+            known.may_be_named(path) || is_of_its_log
+        }
         // Its log's other rotations are named as this one is, and may have the same lines.
         true => {
             let ending = path.strip_prefix(&known.place.path[..]);
@@ -196,8 +219,9 @@ impl Scan<'_> {
         for (&id, track) in tracks.iter().filter(|(_, track)| track.is_newcomer()) {
             match track.hold {
                 Hold::CopyOf(of, stamp)
-                    if track.stamp == Some(stamp)
-                        && tracks.get(&of).is_some_and(|of| of.absence().is_none()) =>
+                    if track.stamp.is_some_and(|now| {
+                        (now.modified, now.size) == (stamp.modified, stamp.size)
+                    }) && tracks.get(&of).is_some_and(|of| of.absence().is_none()) =>
                 {
                     copied.insert(of);
                 }
@@ -219,7 +243,7 @@ impl Scan<'_> {
         let mut heads = if new.is_empty() {
             Heads::default()
         } else {
-            Heads::of(tracks)
+            Heads::of(&mut self.files.tracks)
         };
         for id in new {
             let hold = self.judge(id, &heads, &mut copied);
@@ -234,7 +258,7 @@ impl Scan<'_> {
                 track.sample.size
             };
             if hold == Hold::None && self.admit(id).is_some() {
-                heads.add(self.files.tracks[&id].sample.written_head(), id);
+                heads.add(id, &self.files.tracks[&id]);
             }
         }
         let Files {

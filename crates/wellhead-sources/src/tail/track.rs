@@ -57,7 +57,7 @@ pub(super) enum Hold {
     None,
     /// It will soon show whether it is a copy.
     Waiting,
-    /// With this stamp it is a copy of this track's file.
+    /// With this size and modification time it is a copy of this track's file.
     CopyOf(u64, Stamp),
 }
 
