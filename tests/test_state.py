@@ -213,7 +213,7 @@ def sql(statement):
         (lambda path: os.truncate(path, 9000), "is damaged"),
         (lambda path: Path(path).write_text("name,age\n" * 99), "is not Wellhead's"),
         (sql("PRAGMA application_id = 7"), "another database"),
-        (sql("PRAGMA user_version = 2"), "format version 2.*Upgrade"),
+        (sql("PRAGMA user_version = 3"), "format version 3.*Upgrade"),
         (sql("DROP TABLE held"), "is damaged"),
         (
             sql("DELETE FROM seen WHERE hash = (SELECT min(hash) FROM seen)"),

@@ -1,7 +1,7 @@
 """Names sources, splits, poll functions and inputs in the same way in every run.
 
 State files depend on these names. Pickles would not do: their bytes vary from run to run. Settings
-go in as digests, because they may hold secrets.
+go in as digests, because they may hold secrets. What these names leave out, `_edits` checks.
 """
 
 import copyreg
@@ -17,10 +17,10 @@ from wellhead._arguments import result_of
 from wellhead._exported import ExportedSource
 
 # What Beam's base class puts on a source is none of its settings.
-_BEAMS_OWN = {*vars(beam.PTransform()), "_type_hints", "_resource_hints"}
+BEAMS_OWN = {*vars(beam.PTransform()), "_type_hints", "_resource_hints"}
 
 
-def _text(value: object, within: tuple[int, ...] = ()) -> str:
+def text_of(value: object, within: tuple[int, ...] = ()) -> str:
     """Text that is equal for equal settings."""
     if value is None or type(value) in (bool, int, float, str, bytes):
         return ascii(value)
@@ -28,7 +28,7 @@ def _text(value: object, within: tuple[int, ...] = ()) -> str:
         return "..."
 
     def texts(items: Iterable[object]) -> list[str]:
-        return [_text(item, (*within, id(value))) for item in items]
+        return [text_of(item, (*within, id(value))) for item in items]
 
     if isinstance(value, os.PathLike):
         return ascii(os.fspath(value))
@@ -57,23 +57,23 @@ def _text(value: object, within: tuple[int, ...] = ()) -> str:
     return f"{type(value).__qualname__}({','.join(texts(parts))})"
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:16]
 
 
 def _settings(owner: object) -> dict[str, str]:
     if type(owner).__reduce__ is not object.__reduce__:
-        return {"state": _text(owner)}
+        return {"state": text_of(owner)}
     state = owner.__getstate__() or {}
     # An object with slots gives its dictionary and its slots.
     if isinstance(state, tuple) and all(isinstance(part, dict | None) for part in state):
         state = {name: value for part in state for name, value in (part or {}).items()}
     if not isinstance(state, dict):
-        return {"state": _text(state)}
-    return {str(k): _text(v, (id(owner),)) for k, v in state.items() if k not in _BEAMS_OWN}
+        return {"state": text_of(state)}
+    return {str(k): text_of(v, (id(owner),)) for k, v in state.items() if k not in BEAMS_OWN}
 
 
-def _chosen_id(owner: object) -> str | None:
+def chosen_id(owner: object) -> str | None:
     method = getattr(owner, "state_id", None)
     chosen = method() if callable(method) else None
     if chosen is not None and not (isinstance(chosen, str) and chosen):
@@ -83,27 +83,27 @@ def _chosen_id(owner: object) -> str | None:
 
 def id_of(owner: object) -> str:
     """The id of a source or a poll function: its own choice, or its name and its settings."""
-    if chosen := _chosen_id(owner):
+    if chosen := chosen_id(owner):
         return chosen
     if inspect.ismethod(owner):
         return f"{id_of(owner.__self__)}.{owner.__name__}"
     if inspect.isroutine(owner) or inspect.isclass(owner):
         return str(owner.__qualname__)
     settings = _settings(owner)
-    return type(owner).__qualname__ + f" {_digest(_text(settings))}" * bool(settings)
+    return type(owner).__qualname__ + f" {digest(text_of(settings))}" * bool(settings)
 
 
 def id_of_split(split: object, source: object) -> str:
     """What sets `split` apart from its source, so that the source's other settings may change."""
-    chosen = _chosen_id(split)
-    if chosen is not None and chosen != _chosen_id(source):
+    chosen = chosen_id(split)
+    if chosen is not None and chosen != chosen_id(source):
         return chosen
     if chosen is not None and isinstance(split, ExportedSource):
         # As in the Rust driver: its settings may hold what differs from run to run.
         return ""
     shared = _settings(source)
     own = sorted((k, text) for k, text in _settings(split).items() if shared.get(k) != text)
-    return " ".join(f"{k}={text if text.isdecimal() else _digest(text)}" for k, text in own)
+    return " ".join(f"{k}={text if text.isdecimal() else digest(text)}" for k, text in own)
 
 
 def key_of_input(value: object) -> tuple[bytes, str]:
@@ -111,4 +111,4 @@ def key_of_input(value: object) -> tuple[bytes, str]:
     if isinstance(value, str):
         key = value.encode(errors="surrogatepass")
         return key, key.decode(errors="replace")
-    return b"\xff" + _text(value).encode(errors="backslashreplace"), ascii(value)
+    return b"\xff" + text_of(value).encode(errors="backslashreplace"), ascii(value)

@@ -13,6 +13,8 @@ from apache_beam.utils import windowed_value
 
 from wellhead import _native, _sessions
 from wellhead._beam import Submission
+from wellhead._edits.checks import Program
+from wellhead._edits.encodings import Description
 from wellhead._graph import Bookkeeping, Graph, Step, dofn_of
 from wellhead._runners import Runner, is_flink, runner_of
 from wellhead._shape import Safety, safety_of
@@ -34,11 +36,12 @@ def _only_local(name: str) -> ValueError:
 class Keeper:
     """It is pickled with its DoFn, after `plan`."""
 
-    def __init__(self, state: State, source_id: str) -> None:
+    def __init__(self, state: State, source_id: str, program: Program | None = None) -> None:
         self.state = state
         self.token = secrets.randbits(64)
         self.refusal: ValueError | None = None
         self._source_id = source_id
+        self._program = program or Program()
         self._safety: Safety | None = None
         # The turns of the bundle in hand.
         self._entries: list[int] = []
@@ -77,7 +80,13 @@ class Keeper:
         if runner is Runner.FN_API and self._safety.when == "watermark":
             # It was behind a PortableRunner.
             self._safety = Safety("end")
-        return _sessions.join(self.token, run, self.state, self._source_id, self._safety)
+        source = self._source_id, self._program
+        return _sessions.join(self.token, run, self.state, *source, self._safety).session
+
+    def key_coders(self) -> list[Description]:
+        """Those of the stored keys, with the present one last. The session has to be open."""
+        running = _sessions.running(self.token)
+        return running.key_coders if running else []
 
     def follow(self, entry: int | None, micros: int, element: Any) -> Iterator[Any]:
         """Gives what to output so that the session hears of the delivery of this turn."""

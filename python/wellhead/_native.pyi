@@ -12,6 +12,7 @@ from wellhead._read_dofn import ReadSettings
 from wellhead._shape import Safety
 from wellhead._source_adapter import SourceAdapter
 from wellhead._splittable import Element
+from wellhead._state import State
 from wellhead._termination import Plan
 from wellhead._watch_settings import WatchSettings
 
@@ -138,7 +139,11 @@ class Termination:
 @final
 class PythonPoll:
     def __new__(
-        cls, adapter: PollAdapter, key_fn: Callable[[Any], Any] | None, keys: KeyEncoder
+        cls,
+        adapter: PollAdapter,
+        key_fn: Callable[[Any], Any] | None,
+        keys: KeyEncoder,
+        earlier_keys: list[KeyEncoder] = ...,
     ) -> Self: ...
 
 def files_id(pattern: bytes | None, by_time: bool) -> str: ...
@@ -222,12 +227,20 @@ _Acknowledgement: TypeAlias = Callable[[], None]
 
 @final
 class Session:
-    def __new__(cls, path: str, name: str, source: str, shape: Safety) -> Self: ...
+    def __new__(cls, place: State, source: str, alias: str | None, shape: Safety) -> Self: ...
+    def stored(self) -> tuple[str, str] | None: ...
+    def describe(self, details: str) -> None: ...
+    def vacancies(self, source: str, name: bytes, all: bool) -> list[tuple[int, str | None]]: ...
+    def check_splits(self, source: str, names: list[str]) -> None: ...
     def restore_read(
-        self, names: tuple[str, list[str], list[str] | None], initial: ReadRestriction
+        self, source: str, splits: list[tuple[str, int | None, str]], initial: ReadRestriction
     ) -> ReadRestriction: ...
     def restore_watch(
-        self, key: bytes, label: str, initial: WatchRestriction
+        self,
+        input: tuple[bytes, str, int | None, str],
+        initial: WatchRestriction,
+        first_cursor: bytes | None,
+        recode: Callable[[str, list[bytes]], list[bytes] | None],
     ) -> WatchRestriction: ...
     def record_read(
         self,

@@ -13,9 +13,11 @@ from apache_beam.pvalue import PBegin, PCollection
 from wellhead import _arguments, _beam, _native
 from wellhead._chunks import ChunkCoder, expand_chunks
 from wellhead._dedup import drop_seen_ids
+from wellhead._edits.checks import Program
+from wellhead._edits.parts import describe_splits
 from wellhead._exported import ExportedSource, secrets_of
 from wellhead._hints import coder_for, hint_for, with_coder
-from wellhead._identity import id_of, id_of_split
+from wellhead._identity import id_of
 from wellhead._keeper import Keeper
 from wellhead._log import LOGGER
 from wellhead._read_dofn import SPLIT_BITS, ReadDoFn, ReadSettings
@@ -74,7 +76,8 @@ class _SplitSource(beam.DoFn):
         # Taken first, because `split` may leave something on the source.
         source_id = id_of(source) if self._with_state else None
         splits = self._split(source)
-        names = _native.name_splits([id_of_split(split, source) for split in splits if source_id])
+        described = describe_splits(source, splits) if source_id else []
+        names = [split.name for split in described]
         if isinstance(source, ExportedSource):
             blanks = dict.fromkeys(secrets_of(source))
             splits = [cast(ExportedSource, split).with_settings(blanks) for split in splits]
@@ -82,7 +85,11 @@ class _SplitSource(beam.DoFn):
         size = 1 if self._settings.max_num_records is None else len(splits)
         for index in range(0, len(splits), size):
             own = slice(index, index + size)
-            stored_as = source_id and (source_id, names[own], None if index else names)
+            stored_as = source_id and (
+                (source_id, self._only is None),
+                described[own],
+                None if index else names,
+            )
             yield first + index, _pickled(splits[own], stored_as)
 
     def _split(self, source: AnySource) -> list[AnySource]:
@@ -166,9 +173,12 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
         settings = dataclasses.replace(self._settings, linger=millis * 1000, ends=ends)
         keeper = None
         if self._state is not None:
-            keeper = Keeper(self._state, "sources" if only is None else id_of(only))
+            if only is None:
+                keeper = Keeper(self._state, "sources")
+            else:
+                keeper = Keeper(self._state, id_of(only), Program.of_source(only))
             # The ledger keeps each mark for as long as the work on its records takes.
-            settings = dataclasses.replace(settings, finalize_deadline=MAX_MICROS)
+            settings = dataclasses.replace(settings, finalize_deadline=MAX_MICROS, with_state=True)
         split = _SplitSource(pipeline.options, settings, pickled, with_state=keeper is not None)
         splits = sources | "Split" >> beam.ParDo(split)
         chunks = ReadDoFn(pipeline, name, settings, keeper, secrets_of(only)).apply_to(

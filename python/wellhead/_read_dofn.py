@@ -11,6 +11,7 @@ from apache_beam import coders
 
 from wellhead import _beam, _metrics, _native
 from wellhead._chunks import in_windows_of
+from wellhead._edits.parts import restore_read
 from wellhead._graph import Graph, Step, label_of
 from wellhead._keeper import Keeper
 from wellhead._log import warn_once, warn_throttled
@@ -41,6 +42,7 @@ class ReadSettings:
     linger: int = 0
     # Whether the source is known to end by itself.
     ends: bool = False
+    with_state: bool = False
 
     @property
     def is_bounded(self) -> bool:
@@ -100,9 +102,11 @@ class ReadDoFn(SplittableDoFn):
     def initial_restriction(self, element: Element) -> _native.ReadRestriction:
         bounds = self._settings.max_num_records, self._settings.max_read_time
         restriction = _native.ReadRestriction.initial(*bounds)
-        if session := self.session():
-            _, names = _beam.loads(element[1])
-            restriction = session.restore_read(names, restriction)
+        if self.keeper and (session := self.session()):
+            _, (source, splits, all_names) = _beam.loads(element[1])
+            if all_names is not None:
+                session.check_splits(source[0], all_names)
+            restriction = restore_read(session, self.keeper.state, source, splits, restriction)
         self.announce(restriction.resume)
         return restriction
 

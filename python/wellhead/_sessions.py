@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from wellhead import _beam, _native
+from wellhead._edits.checks import Program
+from wellhead._edits.encodings import Description
 from wellhead._log import warn_once, warn_throttled
 from wellhead._shape import Safety
 from wellhead._state import State
@@ -17,6 +19,8 @@ class Running:
     run: int
     safety: Safety
     session: _native.Session
+    # The coders of the stored keys, with the present one last.
+    key_coders: list[Description]
 
 
 _lock = threading.Lock()
@@ -29,16 +33,23 @@ def running(token: int) -> Running | None:
     return _running.get(token)
 
 
-def join(token: int, run: int, state: State, source: str, safety: Safety) -> _native.Session:
+def join(
+    token: int, run: int, state: State, source: str, program: Program, safety: Safety
+) -> Running:
     """The session of this run. The first caller opens it."""
     with _lock:
         found = _running.get(token)
         if found is None or found.run != run:
-            found = Running(run, safety, _native.Session(state.path, state.name, source, safety))
+            session = _native.Session(state, source, program.alias, safety)
+            try:
+                found = Running(run, safety, session, program.take_over(session, state))
+            except BaseException:
+                session.close()
+                raise
             _running[token] = found
             # A job that fails or is cancelled may never reach its last step.
             _beam.follow_worker(functools.partial(_abandon, found), found.session.close)
-        return found.session
+        return found
 
 
 def _abandon(failed: Running) -> None:

@@ -1,7 +1,9 @@
 """Where a read or a Watch keeps its progress between runs."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+from wellhead._time import DurationLike, duration_micros
 
 
 @dataclass(frozen=True, init=False)
@@ -11,6 +13,11 @@ class State:
     Pass it as `state=`. The first run makes the file, and later runs carry on from it. Several
     names may share a file. It is for FnApiRunner and Prism.
 
+    Args:
+        forget_finished_after: forget an input of a Watch, a pattern of `MatchAllContinuously` or a
+            source of `ReadAllFromUnboundedSources` that has ended, and has not come again within
+            this duration. If it comes later, it starts afresh. By default none is forgotten.
+
     Attributes:
         path: the file, as an absolute path.
         name: tells this transform's progress from others' in the file.
@@ -18,8 +25,15 @@ class State:
 
     path: str
     name: str
+    _forget_micros: int | None = field(default=None, init=False, repr=False, compare=False)
 
-    def __init__(self, path: str | os.PathLike[str], name: str) -> None:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        name: str,
+        *,
+        forget_finished_after: DurationLike | None = None,
+    ) -> None:
         text = os.fspath(path) if isinstance(path, str | os.PathLike) else None
         if not isinstance(text, str):
             raise TypeError(f"path must be a str or a path, not {path!r}")
@@ -30,6 +44,9 @@ class State:
         if not name or not name.isprintable():
             raise ValueError(f"name must be printable text, and not empty: {name!r}")
         vars(self).update(path=os.path.abspath(os.path.expanduser(text)), name=name)
+        if forget_finished_after is not None:
+            micros = duration_micros(forget_finished_after, "forget_finished_after")
+            vars(self).update(_forget_micros=micros)
 
 
 def check_state(state: object) -> State | None:

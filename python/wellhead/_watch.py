@@ -11,6 +11,8 @@ from apache_beam.io import watch as beams
 from apache_beam.pvalue import AsSideInput, PCollection
 
 from wellhead import _arguments, _keys, _native
+from wellhead._edits.checks import Program
+from wellhead._edits.encodings import Description, earlier_key_encoders
 from wellhead._exported import ExportedPollFn
 from wellhead._hints import coder_for, hint_for, return_hint
 from wellhead._identity import id_of
@@ -29,20 +31,28 @@ from wellhead._watch_settings import (
 )
 
 
-def _output_coder(poll_fn: object) -> coders.Coder:
+def _named_coder(poll_fn: object) -> coders.Coder | None:
     if isinstance(poll_fn, PollFn | beams.PollFn):
         coder = poll_fn.default_output_coder()
         if coder is not None:
             return _arguments.coder(coder, _arguments.result_of(poll_fn, "default_output_coder"))
+    return None
+
+
+def _annotated_coder(poll_fn: object) -> coders.Coder:
     hint = return_hint(poll_fn)
     annotated = typing.get_origin(hint) in (PollResult, beams.PollResult)
     return coder_for(typing.get_args(hint)[0] if annotated else Any)
 
 
 def _python_poll(
-    adapter: PollAdapter, key_fn: Callable[[Any], Any] | None, key_coder: coders.Coder
+    adapter: PollAdapter,
+    key_fn: Callable[[Any], Any] | None,
+    key_coder: coders.Coder,
+    stored_coders: list[Description] | None = None,
 ) -> _native.PythonPoll:
-    return _native.PythonPoll(adapter, key_fn, _keys.key_encoder(key_coder))
+    earlier = list(earlier_key_encoders(stored_coders)) if stored_coders else []
+    return _native.PythonPoll(adapter, key_fn, _keys.key_encoder(key_coder), earlier)
 
 
 def _side_inputs(given: object) -> dict[str, AsSideInput]:
@@ -148,7 +158,9 @@ class Watch(beam.PTransform[Any, Any]):
             hash=_arguments.choice(hash, "hash", ("murmur3", "sha256")),
             clock=None if now_fn is None else functools.partial(_read_clock, now_fn),
         )
-        self._output_coder = output_coder or _output_coder(poll_fn)
+        named_coder = output_coder or _named_coder(poll_fn)
+        self._annotated = named_coder is None
+        self._output_coder = named_coder or _annotated_coder(poll_fn)
         self._key_fn = output_key_fn
         self._key_coder = output_key_coder or (
             self._output_coder if output_key_fn is None else coder_for(return_hint(output_key_fn))
@@ -165,12 +177,17 @@ class Watch(beam.PTransform[Any, Any]):
             input_coder=coder_for(input_hint),
             output_coder=self._output_coder,
             paired=True,
+            annotated=self._annotated,
+            first_cursor=self._cursor,
         )
         hint = beam.typehints.Tuple[input_hint, hint_for(self._output_coder)]
-        keeper = Keeper(self._state, id_of(self._poll_fn)) if self._state else None
+        keeper = None
+        if self._state is not None:
+            program = Program.of_poll(self._poll_fn, self._key_fn, self._key_coder)
+            keeper = Keeper(self._state, id_of(self._poll_fn), program)
         return watch(input_or_inputs, polling, self._settings, hint, keeper, self._side_inputs)
 
-    def _poll_maker(self) -> Callable[[], object]:
+    def _poll_maker(self) -> Callable[..., object]:
         if isinstance(self._poll_fn, ExportedPollFn):
             return self._poll_fn.load
         # Not made in the constructor, where Beam's compatibility options are not yet in force.

@@ -10,7 +10,7 @@ from apache_beam.pvalue import PCollection
 
 from wellhead import _native
 from wellhead._chunks import expand_chunks, in_windows_of
-from wellhead._identity import key_of_input
+from wellhead._edits.parts import Inputs
 from wellhead._keeper import Keeper
 from wellhead._runners import Runner, ask_prism_to_finalize, runner_of_bundle
 from wellhead._splittable import WATERMARKS, Element, SplittableDoFn, Tracker
@@ -26,12 +26,16 @@ _SIDE = "side_"
 class Polling:
     """What is polled, and what comes of it."""
 
-    # Called on the worker, because native objects are not pickled.
-    make_poll: Callable[[], object]
+    # Called on the worker, because native objects are not pickled. A poll function in Python also
+    # takes the coders of the stored keys.
+    make_poll: Callable[..., object]
     input_coder: coders.Coder
     output_coder: coders.Coder
     # Whether elements are `(input, output)`, or the output alone.
     paired: bool
+    # Whether `output_coder` came from an annotation, or from the lack of one.
+    annotated: bool = False
+    first_cursor: bytes | None = None
 
 
 class WatchRestrictionCoder(coders.Coder):
@@ -87,6 +91,9 @@ class WatchDoFn(SplittableDoFn):
         super().__init__(pipeline, WatchRestrictionCoder(polling.output_coder), needs, keeper)
         self._polling = polling
         self._settings = settings
+        self._inputs = keeper and Inputs(
+            polling.output_coder, polling.annotated, polling.first_cursor
+        )
 
     def display_data(self) -> dict[str, Any]:
         settings = self._settings
@@ -100,16 +107,17 @@ class WatchDoFn(SplittableDoFn):
     def watcher(self) -> _native.Watcher:
         # Not made in `setup`, which Beam skips for the copy that makes initial restrictions.
         if self._watcher is None:
-            self._watcher = _native.Watcher(
-                self._polling.make_poll(), self._polling.output_coder, self._settings
-            )
+            make_poll = self._polling.make_poll
+            key_coders = self.keeper.key_coders() if self.keeper and self.session() else []
+            poll = make_poll(key_coders) if key_coders else make_poll()
+            self._watcher = _native.Watcher(poll, self._polling.output_coder, self._settings)
         return self._watcher
 
     def initial_restriction(self, element: Element) -> _native.WatchRestriction:
         value = self._input_of(element)
         restriction = self.watcher().initial(value, element[0])
-        if session := self.session():
-            restriction = session.restore_watch(*key_of_input(value), restriction)
+        if self.keeper and self._inputs and (session := self.session()):
+            restriction = self._inputs.restore(session, self.keeper.state, value, restriction)
         self.announce(restriction.resume)
         return restriction
 

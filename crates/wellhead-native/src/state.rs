@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 use std::sync::Mutex;
+use std::time::Duration;
 
 use pyo3::prelude::*;
 use wellhead::host::lock;
-use wellhead::state::{self, Entry, Safety, SplitNames, State};
+use wellhead::state::{self, Claim, Entry, HeldOutputs, Safety, SplitNames, State};
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, read, watch};
-use wellhead_python::boundary::raise;
+use wellhead_python::boundary::{in_python, raise};
 
 use crate::read::{ReadRestriction, TurnEnd};
 use crate::watch::{Round, WatchRestriction};
@@ -21,6 +22,22 @@ struct Shape {
     when: String,
     levels: usize,
     closes_windows: bool,
+}
+
+/// The attributes of a `State`.
+#[derive(FromPyObject)]
+struct Place {
+    path: PathBuf,
+    name: String,
+    #[pyo3(attribute("_forget_micros"))]
+    forget_micros: Option<u64>,
+}
+
+fn claim(occurrence: Option<u32>, details: String) -> Claim {
+    Claim {
+        occurrence,
+        details: Some(details),
+    }
 }
 
 #[pyfunction]
@@ -73,9 +90,9 @@ impl Session {
     #[new]
     fn new(
         py: Python<'_>,
-        path: PathBuf,
-        name: &str,
+        place: Place,
         source: &str,
+        alias: Option<&str>,
         shape: Shape,
     ) -> PyResult<Self> {
         let safety = match shape.when.as_str() {
@@ -86,36 +103,84 @@ impl Session {
             },
             _ => Safety::End,
         };
-        let session = py.detach(|| state::Session::open(&State::new(path, name), source, safety));
+        let mut state = State::new(place.path, place.name);
+        if let Some(micros) = place.forget_micros {
+            state = state.forget_finished_after(Duration::from_micros(micros));
+        }
+        let session = py.detach(|| state::Session::open(&state, source, alias, safety));
         Ok(Self(Mutex::new(Some(session.map_err(raise)?))))
     }
 
-    /// `initial` gives the bounds.
+    fn stored(&self, py: Python<'_>) -> PyResult<Option<(String, String)>> {
+        self.with(py, |session| {
+            let stored = session.stored();
+            Ok(stored.map(|(id, details)| (id.to_owned(), details.to_owned())))
+        })
+    }
+
+    fn describe(&self, py: Python<'_>, details: String) -> PyResult<()> {
+        self.with(py, |session| {
+            session.describe(details);
+            Ok(())
+        })
+    }
+
+    fn vacancies(
+        &self,
+        py: Python<'_>,
+        source: &str,
+        name: &[u8],
+        all: bool,
+    ) -> PyResult<Vec<(u32, Option<String>)>> {
+        self.with(py, |session| session.vacancies(source, name, all))
+    }
+
+    fn check_splits(&self, py: Python<'_>, source: &str, names: Vec<String>) -> PyResult<()> {
+        self.with(py, |session| session.check_splits(source, &names))
+    }
+
+    /// Each of `splits` is a name, an occurrence and details. `initial` gives the bounds.
     fn restore_read(
         &self,
         py: Python<'_>,
-        names: (String, Vec<String>, Option<Vec<String>>),
+        source: String,
+        splits: Vec<(String, Option<u32>, String)>,
         initial: &ReadRestriction,
     ) -> PyResult<ReadRestriction> {
-        let (source, own, all) = names;
         let bounds = match &initial.0 {
             read::ReadRestriction::Reading(reading) => reading.bounds,
             _ => read::Bounds::default(),
         };
+        let (own, claims): (_, Vec<_>) = (splits.into_iter())
+            .map(|(name, occurrence, details)| (name, claim(occurrence, details)))
+            .unzip();
+        let all = None;
         let names = SplitNames { source, own, all };
-        self.with(py, |session| session.restore_read(&names, bounds))
+        self.with(py, |session| session.restore_read(&names, &claims, bounds))
             .map(ReadRestriction)
     }
 
+    /// `input` is a key, a label, an occurrence and details. `recode` takes the stored details and
+    /// the held outputs, and gives those in the present encoding, or `None` if they are.
     fn restore_watch(
         &self,
         py: Python<'_>,
-        key: &[u8],
-        label: &str,
+        input: (Vec<u8>, String, Option<u32>, String),
         initial: &WatchRestriction,
+        first_cursor: Option<Vec<u8>>,
+        recode: Py<PyAny>,
     ) -> PyResult<WatchRestriction> {
+        let (key, label, occurrence, details) = input;
+        let recode = |stored: &str, held: &HeldOutputs| {
+            let outputs: Vec<_> = held.iter().map(|(_, bytes)| bytes.as_slice()).collect();
+            let recoded: Option<Vec<Vec<u8>>> =
+                in_python(|py| recode.call1(py, (stored, outputs))?.extract(py))?;
+            let times = held.iter().map(|&(time, _)| time);
+            Ok(recoded.map(|outputs| times.zip(outputs).collect()))
+        };
         let restored = self.with(py, |session| {
-            session.restore_watch(key, label, polling(initial)?.clone())
+            let input = (key.as_slice(), label.as_str(), claim(occurrence, details));
+            session.restore_input(input, polling(initial)?.clone(), first_cursor, recode)
         })?;
         Ok(WatchRestriction(watch::WatchRestriction::Polling(restored)))
     }
@@ -176,9 +241,10 @@ impl Session {
             .unwrap_or_default())
     }
 
-    /// Raises if a write has failed.
+    /// It is asked before each turn, so it first stores what has to precede one. It raises if that
+    /// or an earlier write has failed.
     fn is_open(&self, py: Python<'_>) -> PyResult<bool> {
-        self.with(py, |session| session.check().map(|()| session.is_open()))
+        self.with(py, |session| session.prepare().map(|()| session.is_open()))
     }
 
     fn abandon(&self, py: Python<'_>) {

@@ -143,6 +143,7 @@ fn settings(max_records: usize) -> ReadSettings {
         finality: Finality::Exact,
         linger: hour,
         retry_for: Duration::ZERO,
+        keeps_starts: false,
     }
 }
 

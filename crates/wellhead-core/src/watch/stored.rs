@@ -32,8 +32,15 @@ impl Polling {
         self
     }
 
+    /// Gives it `cursor` unless it has one, and says whether it did.
+    pub fn start_at(&mut self, cursor: Vec<u8>) -> bool {
+        let is_first = self.cursor.is_none();
+        self.cursor.get_or_insert(cursor);
+        is_first
+    }
+
     /// The change that leaves everything as it is here.
-    fn unchanged(&self) -> Change {
+    pub fn unchanged(&self) -> Change {
         let mut change = Change::of_split(None, self.resume.watermark);
         change.position = Position {
             mark: self.cursor.clone(),

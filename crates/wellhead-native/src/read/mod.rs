@@ -2,6 +2,7 @@
 
 mod helpers;
 mod source;
+mod start;
 mod stepper;
 mod tracker;
 mod turn;

@@ -77,6 +77,19 @@ pub(crate) struct PythonReader {
     has_mark: bool,
 }
 
+impl PythonReader {
+    /// The mark of a reader in Python that has not been read, if it can give one yet. One that
+    /// connects in `start` cannot, and may raise.
+    pub(super) fn mark_before_start(&self) -> Option<Vec<u8>> {
+        self.stepper.as_ref()?;
+        let mark = in_python(|py| {
+            let checkpoint = self.adapter.bind(py).call_method0("checkpoint")?;
+            checkpoint.get_item(0)?.extract()
+        });
+        mark.ok().flatten()
+    }
+}
+
 fn read_exported(
     reader: &Bound<'_, PyAny>,
     batch: &mut Vec<Timestamped<Py<PyAny>>>,

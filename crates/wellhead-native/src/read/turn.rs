@@ -14,10 +14,11 @@ use wellhead_python::boundary::{in_python, lock, raise};
 
 use super::ReadRestriction;
 use super::source::PythonSource;
+use super::start::Starting;
 use crate::chunk::{Chunk, pack};
 use crate::stage::{Resume, runner};
 
-type Reader = LaneReader<PythonSource>;
+type Reader = LaneReader<Starting>;
 type Cache = ReaderCache<Reader>;
 
 /// Each read's cache, for as long as one of its DoFn instances lives.
@@ -46,6 +47,7 @@ struct Settings {
     finalize_deadline: u64,
     linger: u64,
     retry: u64,
+    with_state: bool,
 }
 
 /// One DoFn instance's share of the readers of its read.
@@ -83,6 +85,7 @@ impl Readers {
                 finality: runner.finality(),
                 linger: Duration::from_micros(settings.linger),
                 retry_for: Duration::from_micros(settings.retry),
+                keeps_starts: settings.with_state,
             },
             bundle_began: host::now(),
         }
@@ -107,9 +110,14 @@ impl Readers {
         let (index, source) = element;
         let split = SplitId::new(index, source.as_bytes());
         let source = source.unbind();
+        let keeps_starts = self.settings.keeps_starts;
         let load = || {
             let adapters: Vec<_> = in_python(|py| load.call1(py, (&source,))?.extract(py))?;
-            Ok(adapters.into_iter().map(PythonSource).collect())
+            let source = |adapter| Starting {
+                source: PythonSource(adapter),
+                keeps_starts,
+            };
+            Ok(adapters.into_iter().map(source).collect())
         };
         let on_retry = Arc::new(move |error| {
             Python::attach(|py| {

@@ -1,10 +1,12 @@
 //! A poll function written in Python, as a Rust one.
 
+use std::convert::Infallible;
+
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyInt, PyString, PyTuple, PyType};
-use wellhead_core::watch::{Promise, Round};
+use wellhead_core::watch::{Offer, Promise, Round};
 use wellhead_core::{Result, Timestamp, Timestamped};
 use wellhead_python::boundary::in_python;
 
@@ -72,21 +74,48 @@ pub(crate) struct PythonPoll {
     adapter: Py<PyAny>,
     key_fn: Option<Py<PyAny>>,
     keys: KeyEncoder,
+    /// How earlier runs may have encoded the keys that are stored.
+    earlier_keys: Vec<KeyEncoder>,
 }
 
 #[pymethods]
 impl PythonPoll {
     #[new]
-    fn new(adapter: Py<PyAny>, key_fn: Option<Py<PyAny>>, keys: KeyEncoder) -> Self {
+    #[pyo3(signature = (adapter, key_fn, keys, earlier_keys=Vec::new()))]
+    fn new(
+        adapter: Py<PyAny>,
+        key_fn: Option<Py<PyAny>>,
+        keys: KeyEncoder,
+        earlier_keys: Vec<KeyEncoder>,
+    ) -> Self {
         Self {
             adapter,
             key_fn,
             keys,
+            earlier_keys,
         }
     }
 }
 
 impl PythonPoll {
+    /// Offers `key` as it is remembered, if it is, and says whether it did.
+    fn offer_again(
+        &self,
+        (key, hash): (&Bound<'_, PyAny>, u128),
+        encoded: &mut Vec<u8>,
+        round: &mut Round<'_, Output>,
+    ) -> bool {
+        if round.try_offer_hashed::<Infallible>(hash, || Ok(None)) == Ok(Offer::Seen) {
+            return true;
+        }
+        // No key was stored by a coder that cannot encode it.
+        self.earlier_keys.iter().any(|earlier| {
+            earlier.encode(key, encoded).is_ok()
+                && round.has_seen(encoded)
+                && round.offer_again(encoded)
+        })
+    }
+
     pub(crate) fn poll(
         &self,
         input: &Py<PyAny>,
@@ -107,6 +136,7 @@ impl PythonPoll {
             let mut times = EventTimes::new(adapter.getattr(intern!(py, "event_time"))?)?;
 
             let (mut key, mut hashes, mut listed) = (Vec::new(), Vec::new(), Vec::new());
+            let mut other = Vec::new();
             let mut last_type = None::<(Bound<'_, PyType>, bool)>;
             let mut outputs = outputs.iter();
             while outputs.len() > 0 {
@@ -126,12 +156,17 @@ impl PythonPoll {
                         true => (output.getattr(intern!(py, "value"))?, Some(output)),
                         false => (output, None),
                     };
-                    match &self.key_fn {
-                        Some(key_fn) => self
-                            .keys
-                            .encode(&key_fn.bind(py).call1((&value,))?, &mut key),
-                        None => self.keys.encode(&value, &mut key),
-                    }?;
+                    let chosen = match &self.key_fn {
+                        Some(key_fn) => Some(key_fn.bind(py).call1((&value,))?),
+                        None => None,
+                    };
+                    let unencoded = chosen.as_ref().unwrap_or(&value);
+                    self.keys.encode(unencoded, &mut key)?;
+                    if !self.earlier_keys.is_empty()
+                        && self.offer_again((unencoded, round.hash_of(&key)), &mut other, round)
+                    {
+                        continue;
+                    }
                     hashes.push(round.hash_of(&key));
                     listed.push((value, stamp));
                 }

@@ -117,7 +117,15 @@ impl Driver {
         self.stop.clone()
     }
 
+    /// The session, with its name stored, so that a file that takes no write fails the run at once.
     fn open<T>(&self, id: Option<&str>) -> Result<Option<Session<()>>> {
+        let mut session = self.open_unchanged::<T>(id)?;
+        session.as_mut().map(Session::prepare).transpose()?;
+        Ok(session)
+    }
+
+    /// The session, for a run that may yet be refused.
+    fn open_unchanged<T>(&self, id: Option<&str>) -> Result<Option<Session<()>>> {
         let Some(state) = &self.state else {
             return Ok(None);
         };
@@ -126,6 +134,6 @@ impl Driver {
             let message = format!("{name} must implement state_id() to be run with a state file");
             Error::new(ErrorKind::Configuration, message)
         })?;
-        Session::open(state, id, Safety::Fused).map(Some)
+        Session::open(state, id, None, Safety::Fused).map(Some)
     }
 }

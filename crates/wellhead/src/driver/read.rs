@@ -14,7 +14,7 @@ use super::watermarks::Watermarks;
 use crate::host::{
     LaneReader, ReadSettings, ReadTurn, ReaderCache, SplitId, TurnEnd, fresh_ticket, now,
 };
-use crate::state::{SplitNames, name_splits};
+use crate::state::{Session, SplitNames, name_splits};
 
 /// A batch of this many records gets all its room at once, because growing would copy it.
 const LARGE_BATCH: usize = 1000;
@@ -138,7 +138,7 @@ impl Driver {
     {
         source.validate()?;
         let id = source.state_id();
-        let mut session = self.open::<S>(id.as_deref())?;
+        let mut session = self.open_unchanged::<S>(id.as_deref())?;
         let split = initial_splits(source.clone(), options.splits)?;
         match split.failure {
             // The stored marks are those of the splits.
@@ -169,11 +169,12 @@ impl Driver {
                 all: (lane == 0).then(|| names.clone()),
             };
             let restriction = match &mut session {
-                Some(session) => session.restore_read(&names, bounds)?,
+                Some(session) => session.restore_read(&names, &[], bounds)?,
                 None => ReadRestriction::initial(bounds, fresh_ticket()),
             };
             first_turns.push((Timestamp::MIN, (lane, restriction)));
         }
+        session.as_mut().map(Session::prepare).transpose()?;
 
         let settings = ReadSettings {
             limits: options.limits,
@@ -181,6 +182,7 @@ impl Driver {
             finality: Finality::Exact,
             linger: Duration::ZERO,
             retry_for: options.retry_for,
+            keeps_starts: session.is_some(),
         };
         let (cache, mut seen) = (Arc::default(), SeenIds::default());
         let mut watermarks =
@@ -188,14 +190,22 @@ impl Driver {
         let take = |(lane, from): (usize, ReadRestriction)| {
             take_turn(&cache, (lane, lanes[lane]), &from, settings).map(|turn| (lane, from, turn))
         };
+        // With state, no split gets a second turn until all have said where they start.
+        let mut unstarted = session.as_ref().map_or(0, |_| first_turns.len());
+        let mut residuals = Vec::new();
         self.run(first_turns, take, |taken, schedule| {
             let (lane, from, (mut records, mut end)) = taken?;
             if let Some(error) = end.retried.take() {
                 note_retry(error);
             }
-            // The next batch is read while this one is handled.
-            if let Some(next) = end.residual.resume() {
-                schedule.add(next.due, (lane, end.residual.clone()));
+            let next = end.residual.resume();
+            residuals.extend(next.map(|next| (next.due, (lane, end.residual.clone()))));
+            unstarted = unstarted.saturating_sub(1);
+            // The next batch is read while this one is handled, and handled once this one is stored.
+            if unstarted == 0 {
+                for (due, turn) in residuals.drain(..) {
+                    schedule.add(due, turn);
+                }
             }
             let before = watermarks.least();
             if let Some(from) = from.resume() {

@@ -1,5 +1,7 @@
 //! Reads several splits as one, so that one restriction can count all their records.
 
+use std::time::Duration;
+
 use wellhead_core::read::{
     Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, Record, UnboundedReader,
     UnboundedSource,
@@ -34,9 +36,26 @@ struct Part<R: UnboundedReader> {
     /// `None` until it has been read. It is not asked for a mark before then.
     status: Option<ReadStatus>,
     mark: Option<Vec<u8>>,
+    /// Whether `mark` was taken since the last read.
+    is_marked: bool,
+    /// Whether its first mark is wanted as its start: it has none, and has given no record.
+    lacks_start: bool,
+    /// What it gave when it was read for its start. No mark is taken until that is handed out.
+    first: Option<(Vec<Timestamped<R::Record>>, ReadStatus)>,
 }
 
 impl<R: UnboundedReader> Part<R> {
+    fn take_mark(&mut self, acknowledgements: &mut Vec<Acknowledgement>) -> Result<()> {
+        if !self.is_marked
+            && let Some(checkpoint) = self.started().map(R::checkpoint).transpose()?
+        {
+            self.mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
+            self.lacks_start &= self.mark.is_none();
+            acknowledgements.extend(checkpoint.acknowledgement);
+        }
+        Ok(())
+    }
+
     fn is_unfinished(&self) -> bool {
         self.status != Some(ReadStatus::Finished)
     }
@@ -54,6 +73,74 @@ pub struct MergedReader<R: UnboundedReader> {
     next: usize,
     /// How many parts in a row have had no more.
     dry: usize,
+    /// Whether [`Self::find_starts`] has been called.
+    keeps_starts: bool,
+    /// The place and the start of each part that has just found one.
+    starts: Vec<(usize, Vec<u8>)>,
+    /// Those of the marks that were taken since the last checkpoint.
+    acknowledgements: Vec<Acknowledgement>,
+}
+
+impl<R: UnboundedReader> MergedReader<R> {
+    /// Reads each part that has no mark once, so that all say where they start before any record is
+    /// handed out. Gives the status if that is all that the turn should do.
+    pub(super) fn find_starts(&mut self, time: Duration) -> Result<Option<ReadStatus>> {
+        if std::mem::replace(&mut self.keeps_starts, true) {
+            return Ok(None);
+        }
+        for place in 0..self.parts.len() {
+            if self.parts[place].mark.is_none() {
+                self.parts[place].lacks_start = true;
+                let mut records = Vec::new();
+                let status = self.read_part(place, &mut records, Budget { records: 1, time })?;
+                if !records.is_empty() {
+                    let part = &mut self.parts[place];
+                    (part.first, part.status) = (Some((records, status)), None);
+                }
+            }
+        }
+        let any = |status| self.parts.iter().any(|part| part.status == status);
+        let status = if any(None) || any(Some(ReadStatus::More)) {
+            ReadStatus::More
+        } else if any(Some(ReadStatus::Idle)) {
+            ReadStatus::Idle
+        } else {
+            ReadStatus::Finished
+        };
+        Ok((!self.starts.is_empty() || status != ReadStatus::More).then_some(status))
+    }
+
+    /// The starts that were found since the last call. Their parts are not to be read on until they
+    /// are stored.
+    pub(super) fn take_starts(&mut self) -> Vec<(usize, Vec<u8>)> {
+        std::mem::take(&mut self.starts)
+    }
+
+    fn read_part(
+        &mut self,
+        place: usize,
+        batch: &mut Vec<Timestamped<R::Record>>,
+        budget: Budget,
+    ) -> Result<ReadStatus> {
+        let (part, before) = (&mut self.parts[place], batch.len());
+        let status = match (part.first.take(), &mut part.reader) {
+            (Some((records, status)), _) => {
+                batch.extend(records);
+                status
+            }
+            (None, Some(Open(reader))) => reader.read(batch, budget)?,
+            (None, None) => ReadStatus::Finished,
+        };
+        (part.status, part.is_marked) = (Some(status), false);
+        part.lacks_start &= batch.len() == before;
+        if part.lacks_start {
+            part.take_mark(&mut self.acknowledgements)?;
+            part.is_marked = true;
+            self.starts
+                .extend(part.mark.clone().map(|mark| (place, mark)));
+        }
+        Ok(status)
+    }
 }
 
 impl<S: UnboundedSource> UnboundedSource for Merged<S> {
@@ -72,12 +159,18 @@ impl<S: UnboundedSource> UnboundedSource for Merged<S> {
                 reader: Some(Open(split.open(decoded)?)),
                 status: None,
                 mark,
+                is_marked: false,
+                lacks_start: false,
+                first: None,
             })
         });
         Ok(MergedReader {
             parts: parts.collect::<Result<_>>()?,
             next: 0,
             dry: 0,
+            keeps_starts: false,
+            starts: Vec::new(),
+            acknowledgements: Vec::new(),
         })
     }
 
@@ -96,13 +189,10 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
         budget: Budget,
     ) -> Result<ReadStatus> {
         self.dry += 1;
-        if let Some(part) = self.parts.get_mut(self.next).filter(|p| p.is_unfinished())
-            && let Some(Open(reader)) = &mut part.reader
+        if self.parts.get(self.next).is_some_and(Part::is_unfinished)
+            && self.read_part(self.next, batch, budget)? == ReadStatus::More
         {
-            part.status = Some(reader.read(batch, budget)?);
-            if part.status == Some(ReadStatus::More) {
-                self.dry = 0;
-            }
+            self.dry = 0;
         }
         self.next = (self.next + 1) % self.parts.len().max(1);
         if self.dry < self.parts.len() {
@@ -138,12 +228,9 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Positions>> {
-        let mut acknowledgements: Vec<Acknowledgement> = Vec::new();
+        let mut acknowledgements = std::mem::take(&mut self.acknowledgements);
         for part in &mut self.parts {
-            if let Some(checkpoint) = part.started().map(R::checkpoint).transpose()? {
-                part.mark = checkpoint.mark.map(|mark| mark.encode()).transpose()?;
-                acknowledgements.extend(checkpoint.acknowledgement);
-            }
+            part.take_mark(&mut acknowledgements)?;
             if !part.is_unfinished() {
                 part.reader = None;
             }

@@ -28,6 +28,8 @@ pub struct ReadSettings {
     pub linger: Duration,
     /// How long transient errors are retried before one fails the bundle.
     pub retry_for: Duration,
+    /// Whether [`ReadTurn::on_splits`] finds the [`TurnEnd::starts`], for a host that stores them.
+    pub keeps_starts: bool,
 }
 
 /// What a turn leaves behind.
@@ -44,7 +46,12 @@ pub struct TurnEnd {
     pub mark: Option<Vec<u8>>,
     /// The latest watermark. A split that has only reached its bounds does not give the maximum.
     pub watermark: Timestamp,
+    /// The splits that had no mark and have given one before any record, each with its place in the
+    /// restriction. Store these before the records of the next turn leave.
+    pub starts: Starts,
 }
+
+type Starts = Vec<(usize, Vec<u8>)>;
 
 /// Drives a reader for one turn: [`Self::read`] while there is a [`Self::budget`], then
 /// [`Self::finish`], which reports any error of the reader. Dropping it instead closes the reader.
@@ -59,6 +66,8 @@ pub struct ReadTurn<R: UnboundedReader> {
     status: Result<ReadStatus>,
     /// That of the mark which a split's first turn takes early.
     early_acknowledgement: Option<Acknowledgement>,
+    starts: Starts,
+    take_starts: fn(&mut R) -> Starts,
 }
 
 /// Reads the splits of one restriction.
@@ -81,6 +90,7 @@ impl<S: UnboundedSource + Clone> ReadTurn<LaneReader<S>> {
         };
         let limit = bounds
             .records
+            .filter(|&records| records > 0)
             .map_or(Duration::ZERO, |_| std::mem::take(&mut settings.retry_for));
         let last_try = bounds.end() - settings.limits.poll_interval;
         let retrying = |source| Retrying {
@@ -89,9 +99,29 @@ impl<S: UnboundedSource + Clone> ReadTurn<LaneReader<S>> {
             last_try,
             on_retry: Arc::clone(&on_retry),
         };
-        Self::begin(cache, id, from, settings, || {
+        let mut turn = Self::begin(cache, id, from, settings, || {
             Ok(Merged(splits()?.into_iter().map(retrying).collect()))
-        })
+        });
+        if settings.keeps_starts {
+            turn.take_starts = MergedReader::take_starts;
+            turn.find_starts(bounds.records == Some(0));
+        }
+        turn
+    }
+
+    /// With `only`, the turn hands out no record whatever it finds.
+    fn find_starts(&mut self, only: bool) {
+        let (Some(budget), Some(Open(reader))) = (self.budget(), &mut self.session.reader) else {
+            return;
+        };
+        let Some(status) = (reader.find_starts(budget.time).transpose())
+            .or_else(|| only.then_some(Ok(ReadStatus::More)))
+        else {
+            return;
+        };
+        (self.status, self.starts) = (status, reader.take_starts());
+        self.allowance.cut_short();
+        self.allowance.spend(0);
     }
 }
 
@@ -115,8 +145,12 @@ impl<R: UnboundedReader> ReadTurn<R> {
             busy: false,
         });
         let mut limits = settings.limits.shared_with(cache.busy());
+        // A read of no records still says where the next one starts.
+        let opens = |bounds: Bounds| {
+            !bounds.reached(now()) || (settings.keeps_starts && bounds.records == Some(0))
+        };
         let status = match from {
-            ReadRestriction::Reading(reading) if !reading.bounds.reached(now()) => {
+            ReadRestriction::Reading(reading) if opens(reading.bounds) => {
                 limits = reading.narrow(limits, now());
                 open(&mut session, reading.mark.as_deref(), source).map(|()| ReadStatus::More)
             }
@@ -132,6 +166,8 @@ impl<R: UnboundedReader> ReadTurn<R> {
             began: Instant::now(),
             status,
             early_acknowledgement: None,
+            starts: Vec::new(),
+            take_starts: |_| Vec::new(),
         }
     }
 
@@ -148,6 +184,10 @@ impl<R: UnboundedReader> ReadTurn<R> {
         let mut chunk = Vec::with_capacity(budget.records);
         if let Some(Open(reader)) = &mut self.session.reader {
             self.status = reader.read(&mut chunk, budget);
+            self.starts.extend((self.take_starts)(reader));
+        }
+        if !self.starts.is_empty() {
+            self.allowance.cut_short();
         }
         if chunk.len() > budget.records {
             let (reader, records) = (std::any::type_name::<R>(), chunk.len());
@@ -161,7 +201,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
             matches!(&self.from, ReadRestriction::Reading(from) if from.mark.is_none());
         if has_no_mark && self.allowance.spent() == 0 {
             if chunk.is_empty() {
-                // Where the split starts is stored before any record depends on it.
+                // The runner gets where the split starts before any record depends on it.
                 self.allowance.cut_short();
             } else if let Err(error) = self.mark_early() {
                 self.status = Err(error);
@@ -230,6 +270,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
             records: self.allowance.spent(),
             mark,
             watermark,
+            starts: self.starts,
         })
     }
 

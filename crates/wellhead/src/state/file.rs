@@ -3,11 +3,11 @@
 use std::fmt::Display;
 use std::fs::{self, File, OpenOptions};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Transaction};
 use rustix::fs::{FlockOperation, flock};
 use wellhead_core::watch::KeyHash;
 use wellhead_core::{Error, ErrorKind, Result};
@@ -15,8 +15,9 @@ use wellhead_core::{Error, ErrorKind, Result};
 use super::State;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WELL");
-const VERSION: i32 = 1;
+const VERSION: i32 = 2;
 const SCHEMA: &str = include_str!("schema.sql");
+const SCHEMA_2: &str = include_str!("schema-2.sql");
 
 /// Other names' jobs write to the same file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
@@ -138,11 +139,65 @@ pub(super) fn create(path: &Path) -> Result<(), Fault> {
     }
     private_file(&draft)?;
     connect(&draft)?.execute_batch(&format!(
-        "BEGIN; {SCHEMA} PRAGMA application_id = {APPLICATION_ID}; \
+        "BEGIN; {SCHEMA} {SCHEMA_2} PRAGMA application_id = {APPLICATION_ID}; \
          PRAGMA user_version = {VERSION}; COMMIT;"
     ))?;
     fs::rename(draft, path)?;
     Ok(folder.sync_all()?)
+}
+
+/// The format version of the file, which is one that can be read.
+fn version_of(connection: &Connection, path: &Path) -> Result<i32, Fault> {
+    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
+    let (application, version) = (number("application_id")?, number("user_version")?);
+    if application != APPLICATION_ID || version < 1 {
+        return Err(Fault::damaged("it has the header of another database"));
+    }
+    if version > VERSION {
+        return Err(Fault::Worded(refusal(format_args!(
+            "the state file {path:?} has format version {version}, and this Wellhead reads version \
+             {VERSION}. Upgrade Wellhead to the release that wrote it."
+        ))));
+    }
+    Ok(version)
+}
+
+/// Brings the file to the present format, within the transaction of a write.
+pub(super) fn migrate(transaction: &Transaction<'_>, path: &Path) -> Result<(), Fault> {
+    if version_of(transaction, path)? < VERSION {
+        transaction.execute_batch(&format!("{SCHEMA_2} PRAGMA user_version = {VERSION};"))?;
+    }
+    Ok(())
+}
+
+/// Tells the file that a run has open from any other.
+#[derive(PartialEq, Eq)]
+pub(super) struct Inode(u64, u64);
+
+impl Inode {
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        path.metadata().map(|file| Self(file.dev(), file.ino()))
+    }
+
+    /// Fails unless `path`, which is absolute, still leads to it.
+    pub(super) fn check(&self, path: &Path) -> Result<()> {
+        let (event, remedy) = match Self::at(path) {
+            Ok(found) if found == *self => return Ok(()),
+            Ok(_) => (
+                "replaced by another file",
+                "The next run carries on from what that file holds",
+            ),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (
+                "deleted or moved",
+                "Put it back or restore a copy, or else the next run starts afresh",
+            ),
+            Err(error) => return Err(Fault::from(error).in_file(path)),
+        };
+        Err(refusal(format_args!(
+            "the state file {path:?} was {event} while the job was running, so nothing more is \
+             stored or acknowledged. {remedy}."
+        )))
+    }
 }
 
 /// Opens a file that exists, and checks its format and structure. It writes nothing.
@@ -160,17 +215,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
         Ok(_) => {}
     }
     let connection = connect(path)?;
-    let number = |pragma| connection.pragma_query_value(None, pragma, |row| row.get::<_, i32>(0));
-    let (application, version) = (number("application_id")?, number("user_version")?);
-    if application != APPLICATION_ID || version < 1 {
-        return Err(Fault::damaged("it has the header of another database"));
-    }
-    if version > VERSION {
-        return Err(Fault::Worded(refusal(format_args!(
-            "the state file {path:?} has format version {version}, and this Wellhead reads version \
-             {VERSION}. Upgrade Wellhead to the release that wrote it."
-        ))));
-    }
+    version_of(&connection, path)?;
     let verdict: String =
         connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     match verdict.as_str() {
@@ -181,7 +226,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
 
 /// Keeps every other job from this name until the result is dropped, or the process dies.
 pub(super) fn lock(state: &State) -> Result<File, Fault> {
-    let State { path, name } = state;
+    let State { path, name, .. } = state;
     let suffix = format!("-{:016x}.lock", KeyHash::Sha256.of(name.as_bytes()) >> 64);
     let file = private_file(&beside(&path.canonicalize()?, &suffix))?;
     let began = Instant::now();

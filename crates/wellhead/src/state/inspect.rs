@@ -7,7 +7,7 @@ use wellhead_core::{Result, Timestamp};
 
 use super::State;
 use super::file::{self, Fault, refusal, within};
-use super::store::read_parts;
+use super::parts;
 
 /// What is stored under one name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +46,7 @@ fn summarize(connection: &Connection, only: Option<&str>) -> Result<Vec<JobSumma
     for row in statement.query_map([only], |row| row.try_into())? {
         let (id, name, source): (i64, String, String) = row?;
         let mut parts = Vec::new();
-        read_parts(&connection, id, |of, label, saved| {
+        parts::read_all(&connection, id, |of, label, saved| {
             parts.push(PartSummary {
                 label: if of.is_empty() || of == source {
                     label
@@ -92,20 +92,21 @@ impl State {
             let query = "SELECT id FROM jobs WHERE name = ?";
             let job = transaction.query_row(query, [&self.name], |row| row.get(0));
             let job: i64 = job.optional()?.ok_or_else(|| self.unknown())?;
-            for query in [
-                "DELETE FROM seen WHERE part IN (SELECT id FROM parts WHERE job = ?)",
-                "DELETE FROM held WHERE part IN (SELECT id FROM parts WHERE job = ?)",
-                "DELETE FROM parts WHERE job = ?",
-                "DELETE FROM jobs WHERE id = ?",
-            ] {
-                transaction.execute(query, [job])?;
+            file::migrate(&transaction, &self.path)?;
+            let ids: Vec<i64> = transaction
+                .prepare("SELECT id FROM parts WHERE job = ?")?
+                .query_map([job], |row| row.get(0))?
+                .collect::<Result<_, _>>()?;
+            for id in ids {
+                parts::delete(&transaction, id)?;
             }
+            transaction.execute("DELETE FROM jobs WHERE id = ?", [job])?;
             Ok(transaction.commit()?)
         })
     }
 
     fn unknown(&self) -> Fault {
-        let Self { path, name } = self;
+        let Self { path, name, .. } = self;
         Fault::Worded(refusal(format_args!(
             "the state file {path:?} has nothing under the name {name:?}. `wellhead state list` \
              shows its names."

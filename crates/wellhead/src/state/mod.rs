@@ -5,14 +5,21 @@
 
 mod file;
 mod inspect;
+mod lanes;
+mod names;
+mod parts;
+mod pieces;
 mod session;
 mod store;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 pub use inspect::{JobSummary, PartSummary, list};
 #[doc(hidden)]
-pub use session::{Session, SplitNames, name_splits};
+pub use names::{Claim, SplitNames, name_splits};
+#[doc(hidden)]
+pub use session::{HeldOutputs, Session};
 #[doc(hidden)]
 pub use wellhead_core::state::{Entry, Safety};
 
@@ -28,6 +35,7 @@ pub use wellhead_core::state::{Entry, Safety};
 pub struct State {
     path: PathBuf,
     name: String,
+    forget_finished_after: Option<Duration>,
 }
 
 impl State {
@@ -36,7 +44,24 @@ impl State {
         Self {
             path: path.into(),
             name: name.into(),
+            forget_finished_after: None,
         }
+    }
+
+    /// Forgets an input that has ended, and has not come again within `wait`. If it comes after
+    /// that, it starts afresh. By default nothing is forgotten, so the file grows with each input.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use wellhead::state::State;
+    ///
+    /// let week = Duration::from_secs(7 * 86_400);
+    /// let state = State::new("jobs.db", "exports").forget_finished_after(week);
+    /// ```
+    #[must_use]
+    pub fn forget_finished_after(mut self, wait: Duration) -> Self {
+        self.forget_finished_after = Some(wait);
+        self
     }
 
     /// The file.

@@ -3,9 +3,9 @@ CREATE TABLE jobs (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     source TEXT NOT NULL,
-    -- Drawn afresh by each run. A run that finds another's here may not write.
+    -- Drawn afresh by each commit. A run that finds another than it last saw may not write.
     run INTEGER NOT NULL,
-    -- Sealed: the time before which all windows are written, if there is one.
+    -- Sealed: the time before which all windows are written, if there is one, and the details.
     frontier BLOB NOT NULL
 ) STRICT;
 
@@ -19,7 +19,7 @@ CREATE TABLE parts (
     -- Tells equal ones apart, by the order in which a run meets them.
     occurrence INTEGER NOT NULL,
     label TEXT NOT NULL,
-    -- Sealed: the position, and the sum of the hashes of this part's rows below.
+    -- Sealed: the position, the sum of the hashes of this part's rows below, and its appendix.
     position BLOB NOT NULL,
     UNIQUE (job, source, key, occurrence)
 ) STRICT;

@@ -1,66 +1,30 @@
 //! One run of a job with state: restores its lanes, follows their turns, and stores what is safe.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use wellhead_core::read::{Bounds, CheckpointMark, ReadRestriction};
 use wellhead_core::state::{Change, Entry, Ledger, Release, Safety, Saved};
 use wellhead_core::watch::{KeyHash, Polled, Polling};
-use wellhead_core::{Result, Resume, Ticket, Timestamp};
+use wellhead_core::{Result, Resume, Timestamp};
 
-use super::State;
 use super::file::refusal;
-use super::store::{Part, Store};
+use super::lanes::{Lane, Lanes, Start};
+use super::parts::{Part, Update};
+use super::store::{Expiry, Store};
+use super::{Claim, SplitNames, State};
 use crate::host::{Positions, TurnEnd, fresh_ticket, now};
 
 /// A watermark that has stood still for this long and this many turns is warned of.
 const STALL: (Duration, u32) = (Duration::from_secs(60), 3);
 const LONGEST_LABEL: usize = 200;
 
-/// Gives each split a name of its own. Those with equal ids are told apart by their places, which
-/// hold only while their number stays the same.
-pub fn name_splits(ids: &[String]) -> Vec<String> {
-    let mut counts: HashMap<&String, (usize, usize)> = HashMap::new();
-    for id in ids {
-        counts.entry(id).or_default().1 += 1;
-    }
-    let name = |id| {
-        let (place, of) = counts.entry(id).or_default();
-        *place += 1;
-        match (id.as_str(), *of) {
-            ("", 1) => "whole".to_owned(),
-            (_, 1) => id.clone(),
-            _ => format!("{id} {place}/{of}").trim_start().to_owned(),
-        }
-    };
-    ids.iter().map(name).collect()
-}
-
-/// The splits that one restriction reads as a [`Merged`](crate::host::Merged).
-#[derive(Clone, Debug)]
-pub struct SplitNames {
-    /// The id of their source.
-    pub source: String,
-    /// Their names.
-    pub own: Vec<String>,
-    /// The names of all splits of the source. One restriction of each source has to have them.
-    pub all: Option<Vec<String>>,
-}
-
-/// One restriction's run of turns.
-struct Lane {
-    parts: Vec<Part>,
-    /// The ticket of its last turn, and that turn's entry.
-    last_turn: Option<(Ticket, Option<Entry>)>,
-    running: bool,
-    /// Its watermark is no promise beyond this.
-    stopped_at: Timestamp,
-    /// Since when, and for how many turns, its watermark has stood still.
-    still: (Timestamp, u32),
-}
+/// The event times and the encoded outputs that a cap held back.
+pub type HeldOutputs = Vec<(Timestamp, Vec<u8>)>;
 
 struct Turn<A> {
-    changes: Vec<Change>,
+    /// For each part of its lane, unless it changes none.
+    changes: Vec<Option<Change>>,
     acknowledgement: Option<A>,
     /// As for [`Ledger::record`].
     reported: Option<Timestamp>,
@@ -68,46 +32,112 @@ struct Turn<A> {
     stopped_at: Option<Timestamp>,
 }
 
+/// A turn in the ledger, which may outlast its lane.
+struct Recorded<A> {
+    parts: Arc<[Part]>,
+    turn: Turn<A>,
+    /// When it ended a lane that is to be forgotten.
+    finished: Option<Timestamp>,
+}
+
+impl<A> Recorded<A> {
+    fn updates(&self) -> impl Iterator<Item = Update<'_>> {
+        let updates = self.parts.iter().enumerate().map(|(place, part)| Update {
+            part,
+            change: self.turn.changes.get(place).and_then(Option::as_ref),
+            finished: self.finished,
+            is_last: self.turn.residual.is_none(),
+        });
+        updates.filter(|update| update.change.is_some() || update.finished.is_some())
+    }
+}
+
 /// A run's hold on its state. `A` is whatever acknowledges a turn; it comes back once that turn's
 /// change is on the disk.
 ///
-/// Restore each restriction, record each turn before the runner can see its residual, and say when
-/// it is [delivered](Self::delivered). After a failed write every further call fails.
+/// Restore each restriction, [prepare](Self::prepare) before a turn, record each turn before the
+/// runner can see its residual, and say when it is [delivered](Self::delivered). Until then the file
+/// is not changed. After a failed write every further call fails.
 pub struct Session<A> {
     store: Store,
-    ledger: Ledger<(usize, Turn<A>)>,
-    lanes: Vec<Lane>,
-    by_ticket: HashMap<Ticket, usize>,
-    occurrences: HashMap<(String, Vec<u8>), u32>,
-    /// Whether the file holds a frontier.
-    has_frontier: bool,
+    ledger: Ledger<Recorded<A>>,
+    lanes: Lanes,
+    /// What waits for no record, such as where a part starts. Any write stores it first.
+    urgent: Vec<(Part, Option<Change>)>,
+    /// The id of the source or poll function.
+    source: String,
     failure: Option<String>,
 }
 
+fn key_of(name: &[u8]) -> Vec<u8> {
+    KeyHash::Sha256.of(name).to_be_bytes().to_vec()
+}
+
 impl<A> Session<A> {
-    /// Takes `state` for a run of the source or poll function whose id is `source`.
-    pub fn open(state: &State, source: &str, safety: Safety) -> Result<Self> {
-        let (store, frontier) = Store::open(state, source)?;
+    /// Takes `state` for a run of the source or poll function whose id is `source`. The name may
+    /// also be stored with the id `alias`.
+    pub fn open(state: &State, source: &str, alias: Option<&str>, safety: Safety) -> Result<Self> {
+        let store = Store::open(state, source, alias)?;
         Ok(Self {
+            ledger: Ledger::new(safety, store.frontier),
             store,
-            ledger: Ledger::new(safety, frontier),
-            lanes: Vec::new(),
-            by_ticket: HashMap::new(),
-            occurrences: HashMap::new(),
-            has_frontier: frontier.is_some(),
+            lanes: Lanes::default(),
+            urgent: Vec::new(),
+            source: source.to_owned(),
             failure: None,
         })
     }
 
-    /// What is left to read of these splits.
-    pub fn restore_read(&mut self, names: &SplitNames, bounds: Bounds) -> Result<ReadRestriction> {
+    /// The id and the details that are stored with the name, unless it is new.
+    pub fn stored(&self) -> Option<(&str, &str)> {
+        Some((self.store.stored_source()?, &self.store.details))
+    }
+
+    /// Has the first write store `details` with the name.
+    pub fn describe(&mut self, details: String) {
+        self.store.details = details;
+    }
+
+    /// The occurrences that a split of `source`, or with `""` an input, may claim under `name`, each
+    /// with its details if it is stored. That is the next one alone, or with `all` each stored one
+    /// that this run has not taken, and last a new one.
+    pub fn vacancies(
+        &self,
+        source: &str,
+        name: &[u8],
+        all: bool,
+    ) -> Result<Vec<(u32, Option<String>)>> {
+        let key = key_of(name);
+        let next = self.store.next_occurrence(source, &key)?;
+        let (mut occurrences, highest) = match all {
+            true => self.store.untaken(source, &key)?,
+            false => (Vec::new(), 0),
+        };
+        occurrences.push(next.max(highest + 1));
+        let with_details = |n| Ok((n, self.store.details_of((source, &key, n))?));
+        occurrences.into_iter().map(with_details).collect()
+    }
+
+    /// Fails if a split of `source` is stored, and is not among `names`.
+    pub fn check_splits(&self, source: &str, names: &[String]) -> Result<()> {
+        self.store.check_splits(source, names)
+    }
+
+    /// What is left to read of these splits. `claims` are for each of them, or for none.
+    pub fn restore_read(
+        &mut self,
+        names: &SplitNames,
+        claims: &[Claim],
+        bounds: Bounds,
+    ) -> Result<ReadRestriction> {
         if let Some(all) = &names.all {
-            self.store.check_splits(&names.source, all)?;
+            self.check_splits(&names.source, all)?;
         }
         let (mut parts, mut marks, mut watermark) = (Vec::new(), Vec::new(), Timestamp::MAX);
-        for name in &names.own {
-            let (part, saved) = self.load(&names.source, name.as_bytes(), name.clone())?;
-            let position = saved.map(|saved| saved.position);
+        for (place, name) in names.own.iter().enumerate() {
+            let claim = claims.get(place).cloned().unwrap_or_default();
+            let (part, stored) = self.take(&names.source, name.as_bytes(), name.clone(), claim)?;
+            let position = stored.map(|(saved, _)| saved.position);
             watermark = watermark.min(position.as_ref().map_or(Timestamp::MIN, |p| p.watermark));
             marks.push(position.and_then(|position| position.mark));
             parts.push(part);
@@ -120,24 +150,68 @@ impl<A> Session<A> {
                 reading.mark = Some(Positions(marks).encode()?);
             }
         }
-        self.add_lane(parts, ticket);
+        self.lanes.add(parts, ticket);
         Ok(restriction)
     }
 
     /// `initial` with what is stored of the input that is encoded as `key`.
     pub fn restore_watch(&mut self, key: &[u8], label: &str, initial: Polling) -> Result<Polling> {
-        let (part, saved) = self.load("", key, label.chars().take(LONGEST_LABEL).collect())?;
-        let mut polling = match saved {
-            Some(saved) => initial.restored(saved),
-            None => initial,
-        };
+        self.restore_input((key, label, Claim::default()), initial, None, |_, _| {
+            Ok(None)
+        })
+    }
+
+    /// Like [`Self::restore_watch`]. An input without a stored cursor starts at `first_cursor`, in
+    /// later runs too. `recode` gets the stored details and any held outputs, and gives those in
+    /// their present encoding if that is another.
+    pub fn restore_input(
+        &mut self,
+        (key, label, claim): (&[u8], &str, Claim),
+        initial: Polling,
+        first_cursor: Option<Vec<u8>>,
+        recode: impl FnOnce(&str, &HeldOutputs) -> Result<Option<HeldOutputs>>,
+    ) -> Result<Polling> {
+        let label = label.chars().take(LONGEST_LABEL).collect();
+        let (part, stored) = self.take("", key, label, claim)?;
+        let (mut polling, mut recoded) = (initial, None);
+        if let Some((mut saved, details)) = stored {
+            if !saved.held.is_empty() {
+                // The new details must not be stored with outputs in the old encoding.
+                recoded = recode(&details, &saved.held)
+                    .inspect_err(|error| self.failure = Some(error.to_string()))?;
+            }
+            saved.held = recoded.clone().unwrap_or(saved.held);
+            polling = polling.restored(saved);
+        }
+        let starts = first_cursor.is_some_and(|cursor| polling.start_at(cursor));
+        let change = (starts || recoded.is_some()).then(|| match recoded {
+            Some(held_added) => Change {
+                held_kept: 0,
+                held_added,
+                ..polling.unchanged()
+            },
+            None => polling.unchanged(),
+        });
+        self.urgent
+            .extend(change.map(|change| (part.clone(), Some(change))));
         polling.resume.watermark = polling.resume.watermark.max(self.ledger.first_watermark());
-        self.add_lane(vec![part], polling.resume.ticket);
+        self.lanes.add(vec![part], polling.resume.ticket);
         Ok(polling)
+    }
+
+    /// Stores what has to be on the disk before a turn: the name, and where inputs start. It fails
+    /// if a write has, or if the file is gone.
+    pub fn prepare(&mut self) -> Result<()> {
+        if self.urgent.is_empty() && self.store.has_written {
+            return self.check().and_then(|()| self.store.check_path());
+        }
+        self.write(std::iter::empty(), false)
     }
 
     /// Notes a turn of a read, during which the runner had no watermark later than `reported`.
     /// Gives `None` if it has nothing to store or acknowledge.
+    ///
+    /// The starts that the turn found are on the disk when this returns.
     pub fn record_read(
         &mut self,
         from: &ReadRestriction,
@@ -148,12 +222,28 @@ impl<A> Session<A> {
         let ReadRestriction::Reading(from) = from else {
             return Ok(None);
         };
+        if !end.starts.is_empty() {
+            let parts = Arc::clone(&self.lane_of(&from.resume)?.1.parts);
+            self.urgent.extend(end.starts.iter().map(|(place, mark)| {
+                let change = Change::of_split(Some(mark.clone()), from.resume.watermark);
+                (parts[*place].clone(), Some(change))
+            }));
+            self.prepare()?;
+        }
         let promise = Some(end.watermark).filter(|&watermark| watermark < Timestamp::MAX);
         let mut changes = Vec::new();
         if let Some(mark) = end.mark.as_ref().filter(|_| end.mark != from.mark) {
             let watermark = promise.unwrap_or(from.resume.watermark);
-            let marks = Positions::decode(mark)?.0.into_iter();
-            changes.extend(marks.map(|mark| Change::of_split(mark, watermark)));
+            let marks = Positions::decode(mark)?.0;
+            let before = match &from.mark {
+                Some(before) if marks.contains(&None) => Positions::decode(before)?.0,
+                _ => Vec::new(),
+            };
+            // A split that still has no mark may store its start before this change is safe.
+            changes.extend(marks.into_iter().enumerate().map(|(place, mark)| {
+                let had_one = before.get(place).is_some_and(Option::is_some);
+                (had_one || mark.is_some()).then(|| Change::of_split(mark, watermark))
+            }));
         }
         let residual = end.residual.resume().copied();
         let turn = Turn {
@@ -166,21 +256,34 @@ impl<A> Session<A> {
         self.record(&from.resume, turn)
     }
 
-    /// Like [`Self::record_read`], for a round.
+    /// Like [`Self::record_read`], for a round. If it is the first with outputs, the input's earlier
+    /// rounds are on the disk when this returns.
     pub fn record_round<O>(
         &mut self,
         from: &Polling,
         polled: &Polled<O>,
         reported: Timestamp,
     ) -> Result<Option<Entry>> {
+        let emits = !polled.outputs.is_empty();
         let turn = Turn {
-            changes: Vec::from_iter(polled.change(from)),
+            changes: Vec::from_iter(polled.change(from).map(Some)),
             acknowledgement: None,
-            reported: (!polled.outputs.is_empty()).then_some(reported),
+            reported: emits.then_some(reported),
             residual: polled.residual.as_ref().map(|next| next.resume),
             stopped_at: polled.stopped_at,
         };
-        self.record(&from.resume, turn)
+        let entry = self.record(&from.resume, turn)?;
+        let start = &mut self.lane_of(&from.resume)?.1.start;
+        if emits {
+            if std::mem::replace(start, Start::Passed) == Start::Changed {
+                self.delivered(&[])?;
+            }
+        } else if let Some(entry) = entry.filter(|_| *start != Start::Passed) {
+            // No output lies before it, so it need not wait for the runner.
+            *start = Start::Changed;
+            self.ledger.delivered(entry);
+        }
+        Ok(entry)
     }
 
     /// Stores at once that one output of a round is done. All earlier rounds must be stored.
@@ -190,9 +293,12 @@ impl<A> Session<A> {
         polled: &Polled<O>,
         index: usize,
     ) -> Result<()> {
-        let parts = &self.lanes[self.lane_of(&from.resume)?].parts;
-        let change = polled.change_for(from, index);
-        self.store.write(parts.iter().zip(&change), None)
+        let parts = Arc::clone(&self.lane_of(&from.resume)?.1.parts);
+        let changes = parts.iter().zip(polled.change_for(from, index));
+        self.urgent
+            .extend(changes.map(|(part, change)| (part.clone(), Some(change))));
+        self.store.frontier = None;
+        self.prepare()
     }
 
     /// Notes that the runner has taken the outputs of these turns.
@@ -235,7 +341,7 @@ impl<A> Session<A> {
         if self.ledger.is_abandoned() {
             return Ok(Vec::new());
         }
-        if self.lanes.iter().any(|lane| lane.running) {
+        if self.lanes.any_running() {
             return Err(refusal(
                 "the runner ended the job before its source had ended, so the last of its work is \
                  not stored as done",
@@ -252,47 +358,47 @@ impl<A> Session<A> {
             .map_or(Ok(()), |why| Err(refusal(why)))
     }
 
-    fn load(&mut self, source: &str, key: &[u8], label: String) -> Result<(Part, Option<Saved>)> {
-        let (source, key) = (
-            source.to_owned(),
-            KeyHash::Sha256.of(key).to_be_bytes().to_vec(),
-        );
-        let count = self
-            .occurrences
-            .entry((source.clone(), key.clone()))
-            .or_default();
-        *count += 1;
-        let part = Part {
-            source,
+    /// Gives the part, and what is stored of it with its details.
+    fn take(
+        &mut self,
+        source: &str,
+        name: &[u8],
+        label: String,
+        claim: Claim,
+    ) -> Result<(Part, Option<(Saved, String)>)> {
+        let key = key_of(name);
+        let mut part = Part {
+            occurrence: match claim.occurrence {
+                Some(occurrence) => occurrence,
+                None => self.store.next_occurrence(source, &key)?,
+            },
+            source: source.to_owned(),
             key,
-            occurrence: *count,
             label,
+            details: String::new(),
         };
-        let saved = self.store.load(&part)?;
-        if saved.is_none() && !self.ledger.is_open() {
-            log::warn!(
-                "{:?} has no stored position, and the last run was cut off. Its records in windows \
-                 that that run had written are late. If it is new, give them an allowed_lateness.",
-                part.label
-            );
+        let Some((saved, appendix)) = self.store.take(&part)? else {
+            if !self.ledger.is_open() {
+                log::warn!(
+                    "{:?} has no stored position, and the last run was cut off. Its records in \
+                     windows that that run had written are late. If it is new, give them an \
+                     allowed_lateness.",
+                    part.label
+                );
+            }
+            part.details = claim.details.unwrap_or_default();
+            return Ok((part, None));
+        };
+        part.details = claim.details.unwrap_or_else(|| appendix.details.clone());
+        if appendix.finished || part.details != appendix.details {
+            self.urgent.push((part.clone(), None));
         }
-        Ok((part, saved))
+        Ok((part, Some((saved, appendix.details))))
     }
 
-    fn add_lane(&mut self, parts: Vec<Part>, ticket: Ticket) {
-        self.by_ticket.insert(ticket, self.lanes.len());
-        self.lanes.push(Lane {
-            parts,
-            last_turn: None,
-            running: false,
-            stopped_at: Timestamp::MAX,
-            still: (now(), 0),
-        });
-    }
-
-    fn lane_of(&self, from: &Resume) -> Result<usize> {
+    fn lane_of(&mut self, from: &Resume) -> Result<(usize, &mut Lane)> {
         self.check()?;
-        self.by_ticket.get(&from.ticket).copied().ok_or_else(|| {
+        self.lanes.find(from.ticket).ok_or_else(|| {
             refusal(
                 "a job with state must run in one worker process, and this split began in another",
             )
@@ -300,21 +406,19 @@ impl<A> Session<A> {
     }
 
     fn record(&mut self, from: &Resume, mut turn: Turn<A>) -> Result<Option<Entry>> {
-        let index = self.lane_of(from)?;
-        let lane = &mut self.lanes[index];
-        match lane.last_turn {
-            Some((ticket, Some(entry))) if ticket == from.ticket => self.ledger.withdraw(entry),
-            Some((ticket, _)) if ticket != from.ticket => drop(self.by_ticket.remove(&ticket)),
-            _ => {}
+        self.lane_of(from)?;
+        let residual = turn.residual.map(|next| next.ticket);
+        if let Some(repeated) = self.lanes.advance(from.ticket, residual) {
+            self.ledger.withdraw(repeated);
         }
-        self.by_ticket
-            .extend(turn.residual.map(|next| (next.ticket, index)));
-        lane.running = turn.residual.is_some();
+        let Some((number, lane)) = self.lanes.find(from.ticket) else {
+            return Ok(None);
+        };
         if let Some(watermark) = turn.stopped_at {
             lane.stopped_at = watermark;
             self.ledger.stopped_at(watermark);
         }
-        for change in &mut turn.changes {
+        for change in turn.changes.iter_mut().flatten() {
             change.position.watermark = change.position.watermark.min(lane.stopped_at);
         }
         let moved = turn
@@ -335,40 +439,64 @@ impl<A> Session<A> {
                 );
             }
         }
-        let matters =
-            !turn.changes.is_empty() || turn.acknowledgement.is_some() || turn.reported.is_some();
-        let reported = turn.reported;
-        let entry = matters.then(|| self.ledger.record(index, (index, turn), reported));
-        lane.last_turn = Some((from.ticket, entry));
-        Ok(entry)
+        // The splits of the job's own source are no inputs.
+        let is_input = lane.parts.iter().all(|part| part.source != self.source);
+        let forgets = is_input && self.store.state.forget_finished_after.is_some();
+        let finished = (forgets && residual.is_none()).then(now);
+        let matters = !turn.changes.is_empty()
+            || turn.acknowledgement.is_some()
+            || turn.reported.is_some()
+            || finished.is_some();
+        let (parts, reported) = (Arc::clone(&lane.parts), turn.reported);
+        let recorded = Recorded {
+            parts,
+            turn,
+            finished,
+        };
+        lane.last_entry = matters.then(|| self.ledger.record(number, recorded, reported));
+        Ok(lane.last_entry)
     }
 
-    fn store(&mut self, release: Release<(usize, Turn<A>)>) -> Result<Vec<A>> {
+    fn store(&mut self, release: Release<Recorded<A>>) -> Result<Vec<A>> {
         self.check()?;
-        let turns = release.changes.iter();
-        let changes =
-            turns.flat_map(|(lane, turn)| self.lanes[*lane].parts.iter().zip(&turn.changes));
+        let turns = release.changes;
         // Once all lanes have ended, the watermark closes windows that a later run may have more for.
-        let goes_on = self
-            .lanes
-            .iter()
-            .any(|lane| lane.running || lane.last_turn.is_none());
-        let frontier = release.frontier.filter(|_| goes_on);
+        let frontier = release.frontier.filter(|_| self.lanes.any_unfinished());
         // An acknowledgement moves the source's own position, which needs the frontier as a mark does.
         let frontier_matters = match frontier {
-            Some(_) => release
-                .changes
-                .iter()
-                .any(|(_, turn)| turn.reported.is_some()),
-            None => self.has_frontier,
+            Some(_) => turns.iter().any(|done| done.turn.reported.is_some()),
+            None => self.store.frontier.is_some(),
         };
-        let mut changes = changes.peekable();
-        if changes.peek().is_some() || frontier_matters {
-            let written = self.store.write(changes, frontier);
-            written.inspect_err(|error| self.failure = Some(error.to_string()))?;
-            self.has_frontier = frontier.is_some();
+        let mut updates = turns.iter().flat_map(Recorded::updates).peekable();
+        if updates.peek().is_some() || frontier_matters {
+            self.store.frontier = frontier;
+            self.write(updates, true)?;
+        } else {
+            drop(updates);
+            self.prepare()?;
         }
-        let turns = release.changes.into_iter();
-        Ok(turns.filter_map(|(_, turn)| turn.acknowledgement).collect())
+        let turns = turns.into_iter();
+        Ok(turns.filter_map(|done| done.turn.acknowledgement).collect())
+    }
+
+    /// Writes what is urgent, and then `updates`. With `forget`, finished parts that are due go.
+    fn write<'a>(&mut self, updates: impl Iterator<Item = Update<'a>>, forget: bool) -> Result<()> {
+        self.check()?;
+        let urgent = std::mem::take(&mut self.urgent);
+        let first = urgent.iter().map(|(part, change)| Update {
+            part,
+            change: change.as_ref(),
+            finished: None,
+            is_last: false,
+        });
+        let is_being_read = |source: &str| self.lanes.is_reading(source);
+        let wait = self.store.state.forget_finished_after.filter(|_| forget);
+        let expiry = wait.map(|wait| Expiry {
+            ended_by: now() - wait,
+            is_being_read: &is_being_read,
+        });
+        let all = first.chain(updates.map(|update| -> Update<'_> { update }));
+        let written = self.store.write(all, expiry);
+        written.inspect_err(|error| self.failure = Some(error.to_string()))
     }
 }

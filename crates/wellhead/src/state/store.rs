@@ -1,177 +1,77 @@
 //! The rows of one name in a state file.
 
+use std::collections::HashMap;
 use std::fs::File;
 
-use rusqlite::{Connection, OptionalExtension, Row, TransactionBehavior, params};
-use wellhead_core::state::{Change, Position, Saved, seal, unseal};
-use wellhead_core::watch::KeyHash;
+use rusqlite::{Connection, OptionalExtension, Transaction, TransactionBehavior, params};
+use wellhead_core::state::{Saved, seal};
 use wellhead_core::{Result, Timestamp};
 
 use super::State;
-use super::file::{self, Fault, refusal, within};
+use super::file::{self, Fault, Inode, refusal, within};
+use super::parts::{self, Appendix, Head, Part, Update, unsealed};
+use super::pieces;
 use crate::host::fresh_ticket;
 
-/// Names a split or input, in the same way in every run.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Part {
-    pub(super) source: String,
-    pub(super) key: Vec<u8>,
-    pub(super) occurrence: u32,
-    /// For people.
-    pub(super) label: String,
-}
+/// The occurrences that this run has handed out. SQLite keeps the table outside the state file, and
+/// only a few pages of it in memory.
+const TAKEN: &str = "PRAGMA temp.cache_size = 64; CREATE TEMP TABLE taken (source TEXT, key BLOB, \
+                     occurrence INTEGER, PRIMARY KEY (source, key, occurrence)) WITHOUT ROWID";
 
-/// One run's hold on its name.
+/// One run's hold on its name. It leaves the file as it was until the first [`Self::write`].
 pub(super) struct Store {
-    state: State,
+    pub(super) state: State,
     connection: Connection,
-    job: i64,
-    run: i64,
+    inode: Inode,
+    source: String,
+    /// The id of the name's row, and the number that the last write left there.
+    job: Option<(i64, i64)>,
+    /// The time before which all windows are written.
+    pub(super) frontier: Option<Timestamp>,
+    /// What the host checks the source or poll function by, beyond its id.
+    pub(super) details: String,
+    pub(super) has_written: bool,
+    pieces: HashMap<i64, pieces::Rows>,
     _lock: File,
 }
 
-pub(super) fn unsealed<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, Fault> {
-    unseal(bytes).map_err(|_| Fault::damaged("a checksum does not match"))
-}
-
-/// A row's share of its part's digest. SQLite checks the shape of its pages, not what they hold.
-fn share(bytes: &[u8], time: Option<i64>, later: i64) -> u64 {
-    let numbers = KeyHash::Murmur3.of(&[time.unwrap_or(i64::MAX), later]
-        .map(i64::to_le_bytes)
-        .concat());
-    KeyHash::Murmur3.of(&(KeyHash::Murmur3.of(bytes) ^ numbers).to_le_bytes()) as u64
-}
-
-/// A row of `seen` or `held`, selected as bytes, time and the number of later outputs.
-fn fields<'a>(row: &'a Row<'_>) -> Result<(&'a [u8], Option<i64>, i64), Fault> {
-    let bytes = row.get_ref(0)?.as_blob().map_err(Fault::damaged)?;
-    Ok((bytes, row.get(1)?, row.get(2)?))
-}
-
-/// Reads the part `id`, whose row holds `sealed`, and checks it against its digest.
-pub(super) fn read_part(connection: &Connection, id: i64, sealed: &[u8]) -> Result<Saved, Fault> {
-    let (position, stored): (Position, u64) = unsealed(sealed)?;
-    let (mut seen, mut held, mut digest) = (Vec::new(), Vec::new(), 0u64);
-    let mut statement = connection.prepare_cached(
-        "SELECT hash, time, -1 FROM seen WHERE part = ?1 \
-         UNION ALL SELECT output, time, later FROM held WHERE part = ?1",
-    )?;
-    let mut rows = statement.query([id])?;
-    while let Some(row) = rows.next()? {
-        let (bytes, micros, later) = fields(row)?;
-        digest = digest.wrapping_add(share(bytes, micros, later));
-        let time = micros.map_or(Timestamp::MAX, Timestamp::from_micros);
-        if later < 0 {
-            let hash = bytes
-                .try_into()
-                .map_err(|_| Fault::damaged("a key is cut short"))?;
-            seen.push((u128::from_be_bytes(hash), time));
-        } else {
-            held.push((later, (time, bytes.to_vec())));
-        }
-    }
-    if digest != stored {
-        return Err(Fault::damaged("its seen keys do not match their checksum"));
-    }
-    seen.sort_unstable();
-    held.sort_unstable_by_key(|&(later, _)| std::cmp::Reverse(later));
-    let held = held.into_iter().map(|(_, output)| output).collect();
-    Ok(Saved {
-        position,
-        seen,
-        held,
-    })
-}
-
-/// Calls `visit` with the source, the label and the contents of each part of `job`.
-pub(super) fn read_parts(
-    connection: &Connection,
-    job: i64,
-    mut visit: impl FnMut(String, String, Saved),
-) -> Result<(), Fault> {
-    let query = "SELECT id, position, source, label FROM parts WHERE job = ? ORDER BY id";
-    let mut statement = connection.prepare(query)?;
-    let mut rows = statement.query([job])?;
-    while let Some(row) = rows.next()? {
-        let saved = read_part(connection, row.get(0)?, &row.get::<_, Vec<u8>>(1)?)?;
-        visit(row.get(2)?, row.get(3)?, saved);
-    }
-    Ok(())
-}
-
-fn find(connection: &Connection, job: i64, part: &Part) -> Result<Option<(i64, Vec<u8>)>, Fault> {
-    let mut statement = connection.prepare_cached(
-        "SELECT id, position FROM parts WHERE job = ? AND source = ? AND key = ? AND occurrence = ?",
-    )?;
-    let key = params![job, part.source, part.key, part.occurrence];
-    Ok(statement.query_row(key, |row| row.try_into()).optional()?)
-}
-
-fn write_part(
-    connection: &Connection,
-    job: i64,
-    part: &Part,
-    change: &Change,
-) -> Result<(), Fault> {
-    let (id, mut digest) = match find(connection, job, part)? {
-        Some((id, sealed)) => (id, unsealed::<(Position, u64)>(&sealed)?.1),
-        None => {
-            let insert = "INSERT INTO parts VALUES (NULL, ?, ?, ?, ?, ?, x'')";
-            let row = params![job, part.source, part.key, part.occurrence, part.label];
-            (connection.prepare_cached(insert)?.insert(row)?, 0)
-        }
-    };
-    let mut delete = |query, which: &dyn rusqlite::ToSql| {
-        let mut statement = connection.prepare_cached(query)?;
-        let mut rows = statement.query(params![id, which])?;
-        while let Some(row) = rows.next()? {
-            let (bytes, micros, later) = fields(row)?;
-            digest = digest.wrapping_sub(share(bytes, micros, later));
-        }
-        Ok::<_, Fault>(())
-    };
-    for hash in &change.removed {
-        let query = "DELETE FROM seen WHERE part = ? AND hash = ? RETURNING hash, time, -1";
-        delete(query, &hash.to_be_bytes())?;
-    }
-    let query = "DELETE FROM held WHERE part = ? AND later >= ? RETURNING output, time, later";
-    delete(query, &(change.held_kept as i64))?;
-
-    let mut insert = connection.prepare_cached("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)")?;
-    for &(hash, time) in &change.added {
-        let (hash, micros) = (
-            hash.to_be_bytes(),
-            (time < Timestamp::MAX).then(|| time.micros()),
-        );
-        if insert.execute(params![id, hash, micros])? == 1 {
-            digest = digest.wrapping_add(share(&hash, micros, -1));
-        }
-    }
-    let mut insert = connection.prepare_cached("INSERT INTO held VALUES (?, ?, ?, ?)")?;
-    for (later, (time, output)) in (0..).zip(change.held_added.iter().rev()) {
-        insert.execute(params![id, later, time.micros(), output])?;
-        digest = digest.wrapping_add(share(output, Some(time.micros()), later));
-    }
-    let mut update = connection.prepare_cached("UPDATE parts SET position = ? WHERE id = ?")?;
-    update.execute(params![seal(&(&change.position, digest))?, id])?;
-    Ok(())
+/// Which finished parts a write forgets.
+pub(super) struct Expiry<'a> {
+    /// Those that ended no later than this.
+    pub(super) ended_by: Timestamp,
+    /// Whether this run has a split of the source with this id in hand.
+    pub(super) is_being_read: &'a dyn Fn(&str) -> bool,
 }
 
 impl Store {
-    /// Takes the name for a run of `source`, and gives the frontier that the last run left. Nothing
-    /// is written before every check has passed.
-    pub(super) fn open(state: &State, source: &str) -> Result<(Self, Option<Timestamp>)> {
-        let State { path, name } = state;
+    /// Takes the name for a run of `source`. It may also be stored as `alias`.
+    pub(super) fn open(state: &State, source: &str, alias: Option<&str>) -> Result<Self> {
+        let State { path, name, .. } = state;
         within(path, || {
             file::create(path)?;
             let connection = file::open(path)?;
-            let lock = file::lock(state)?;
-            let query = "SELECT id, source, frontier FROM jobs WHERE name = ?";
-            let found = connection.query_row(query, [name], |row| row.try_into());
-            let found: Option<(i64, String, Vec<u8>)> = found.optional()?;
-            let mut frontier = None;
-            if let Some((job, stored, sealed)) = found {
-                if stored != source {
+            connection.execute_batch(TAKEN)?;
+            let mut store = Self {
+                // The program may change its working folder.
+                state: State {
+                    path: std::path::absolute(path)?,
+                    ..state.clone()
+                },
+                connection,
+                inode: Inode::at(path)?,
+                source: source.to_owned(),
+                job: None,
+                frontier: None,
+                details: String::new(),
+                has_written: false,
+                pieces: HashMap::new(),
+                _lock: file::lock(state)?,
+            };
+            let query = "SELECT id, run, source, frontier FROM jobs WHERE name = ?";
+            let found = (store.connection).query_row(query, [name], |row| row.try_into());
+            let found: Option<(i64, i64, String, Vec<u8>)> = found.optional()?;
+            if let Some((job, run, stored, sealed)) = found {
+                if stored != source && Some(stored.as_str()) != alias {
                     return Err(Fault::Worded(refusal(format_args!(
                         "the name {name:?} in the state file {path:?} belongs to {stored:?}, and \
                          this is {source:?}. Use another name, or start afresh with `wellhead \
@@ -179,42 +79,90 @@ impl Store {
                          settings have changed, have its state_id() return {stored:?}."
                     ))));
                 }
-                frontier = unsealed(&sealed)?;
-                read_parts(&connection, job, |_, _, _| {})?;
+                (store.frontier, store.details) = unsealed(&sealed)?;
+                (store.job, store.source) = (Some((job, run)), stored);
+                parts::read_all(&store.connection, job, |_, _, _| {})?;
             }
-            let run = fresh_ticket().0.cast_signed();
-            connection.execute(
-                "INSERT INTO jobs VALUES (NULL, ?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET run = ?3",
-                params![name, source, run, seal(&frontier)?],
-            )?;
-            let query = "SELECT id FROM jobs WHERE name = ?";
-            let store = Self {
-                state: state.clone(),
-                job: connection.query_row(query, [name], |row| row.get(0))?,
-                connection,
-                run,
-                _lock: lock,
-            };
-            Ok((store, frontier))
+            Ok(store)
         })
     }
 
-    pub(super) fn load(&self, part: &Part) -> Result<Option<Saved>> {
-        within(&self.state.path, || {
-            let found = find(&self.connection, self.job, part)?;
-            let saved = found.map(|(id, sealed)| read_part(&self.connection, id, &sealed));
-            saved.transpose()
+    /// The id that the name is stored with, unless it is new.
+    pub(super) fn stored_source(&self) -> Option<&str> {
+        self.job.map(|_| self.source.as_str())
+    }
+
+    /// Fails if the path no longer leads to the file that was opened.
+    pub(super) fn check_path(&self) -> Result<()> {
+        self.inode.check(&self.state.path)
+    }
+
+    /// A file that is gone explains any other fault.
+    fn within<T>(&self, work: impl FnOnce() -> Result<T, Fault>) -> Result<T> {
+        within(&self.state.path, work).map_err(|error| self.check_path().err().unwrap_or(error))
+    }
+
+    /// No row has the id zero.
+    fn job(&self) -> i64 {
+        self.job.map_or(0, |(id, _)| id)
+    }
+
+    /// The occurrence of `key` after those that this run has taken.
+    pub(super) fn next_occurrence(&self, source: &str, key: &[u8]) -> Result<u32> {
+        self.within(|| {
+            let query = "SELECT max(occurrence) FROM taken WHERE source = ? AND key = ?";
+            let mut statement = self.connection.prepare_cached(query)?;
+            let last: Option<u32> = statement.query_row(params![source, key], |row| row.get(0))?;
+            Ok(last.unwrap_or(0) + 1)
+        })
+    }
+
+    /// The details of one occurrence of `key`, if it is stored.
+    pub(super) fn details_of(&self, name: (&str, &[u8], u32)) -> Result<Option<String>> {
+        let found = self.within(|| parts::find(&self.connection, self.job(), name))?;
+        Ok(found.map(|(_, head)| head.appendix.details))
+    }
+
+    /// The stored occurrences of `key` that this run has not taken, in ascending order, and the
+    /// highest of all.
+    pub(super) fn untaken(&self, source: &str, key: &[u8]) -> Result<(Vec<u32>, u32)> {
+        self.within(|| {
+            let mut statement = self.connection.prepare_cached(
+                "SELECT occurrence, (source, key, occurrence) IN taken FROM parts \
+                 WHERE job = ? AND source = ? AND key = ? ORDER BY occurrence",
+            )?;
+            let (mut untaken, mut highest) = (Vec::new(), 0);
+            for row in statement.query_map(params![self.job(), source, key], |r| r.try_into())? {
+                let taken: bool;
+                (highest, taken) = row?;
+                untaken.extend((!taken).then_some(highest));
+            }
+            Ok((untaken, highest))
+        })
+    }
+
+    /// Notes that this run has `part`, and gives what is stored of it.
+    pub(super) fn take(&self, part: &Part) -> Result<Option<(Saved, Appendix)>> {
+        self.within(|| {
+            let name = (part.source.as_str(), part.key.as_slice(), part.occurrence);
+            let insert = "INSERT OR IGNORE INTO taken VALUES (?, ?, ?)";
+            self.connection.prepare_cached(insert)?.execute(name)?;
+            let Some((id, head)) = parts::find(&self.connection, self.job(), name)? else {
+                return Ok(None);
+            };
+            let saved = parts::read(&self.connection, id, &head)?;
+            Ok(Some((saved, head.appendix)))
         })
     }
 
     /// Fails if a split of `source` is stored and is not among `names`. The others cannot know where
     /// it had got to.
     pub(super) fn check_splits(&self, source: &str, names: &[String]) -> Result<()> {
-        let State { path, name } = &self.state;
-        let stored: Vec<String> = within(path, || {
+        let State { path, name, .. } = &self.state;
+        let stored: Vec<String> = self.within(|| {
             let query = "SELECT DISTINCT label FROM parts WHERE job = ? AND source = ?";
             let mut statement = self.connection.prepare(query)?;
-            let labels = statement.query_map(params![self.job, source], |row| row.get(0))?;
+            let labels = statement.query_map(params![self.job(), source], |row| row.get(0))?;
             Ok(labels.collect::<Result<_, _>>()?)
         })?;
         let Some(gone) = stored.iter().find(|label| !names.contains(label)) else {
@@ -229,28 +177,84 @@ impl Store {
         )))
     }
 
-    /// Stores all of `changes` or none. They are on the disk when it returns.
+    /// Stores all of `updates` or none, with the frontier and the details. They are on the disk
+    /// when it returns.
     pub(super) fn write<'a>(
         &mut self,
-        changes: impl Iterator<Item = (&'a Part, &'a Change)>,
-        frontier: Option<Timestamp>,
+        updates: impl Iterator<Item = Update<'a>>,
+        expiry: Option<Expiry<'_>>,
     ) -> Result<()> {
-        let State { path, name } = &self.state;
-        within(path, || {
-            let transaction = self
-                .connection
-                .transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let query = "UPDATE jobs SET frontier = ? WHERE id = ? AND run = ?";
-            if transaction.execute(query, params![seal(&frontier)?, self.job, self.run])? != 1 {
-                return Err(Fault::Worded(refusal(format_args!(
-                    "another job has taken or reset the name {name:?} in the state file {path:?}. \
-                     Run one job for each name, and leave the .lock file beside it in place."
-                ))));
+        self.check_path()?;
+        // They are put back only if the transaction that changes them is committed.
+        let mut pieces = std::mem::take(&mut self.pieces);
+        let job = self.within(|| {
+            let transaction =
+                Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            if !self.has_written {
+                file::migrate(&transaction, &self.state.path)?;
             }
-            for (part, change) in changes {
-                write_part(&transaction, self.job, part, change)?;
+            let job = self.write_job()?;
+            for update in updates {
+                parts::write(&transaction, job.0, &update, &mut pieces)?;
             }
-            Ok(transaction.commit()?)
-        })
+            if let Some(expiry) = expiry {
+                self.forget(job.0, &expiry)?;
+            }
+            transaction.commit()?;
+            Ok(job)
+        })?;
+        (self.job, self.pieces, self.has_written) = (Some(job), pieces, true);
+        self.check_path()
+    }
+
+    /// Fails unless the name's row is as this run last saw it.
+    fn write_job(&self) -> Result<(i64, i64), Fault> {
+        let State { path, name, .. } = &self.state;
+        let run = fresh_ticket().0.cast_signed();
+        let sealed = seal(&(self.frontier, &self.details))?;
+        let written = match self.job {
+            Some((id, last)) => (self.connection)
+                .prepare_cached("UPDATE jobs SET run = ?, frontier = ? WHERE id = ? AND run = ?")?
+                .execute(params![run, sealed, id, last])?,
+            None => self.connection.execute(
+                "INSERT OR IGNORE INTO jobs VALUES (NULL, ?, ?, ?, ?)",
+                params![name, self.source, run, sealed],
+            )?,
+        };
+        if written != 1 {
+            return Err(Fault::Worded(refusal(format_args!(
+                "another job has taken or reset the name {name:?} in the state file {path:?}, or \
+                 the file was overwritten with a copy. Run one job for each name, and leave the \
+                 file and the .lock file beside it in place."
+            ))));
+        }
+        let id = (self.job).map_or_else(|| self.connection.last_insert_rowid(), |(id, _)| id);
+        Ok((id, run))
+    }
+
+    fn forget(&self, job: i64, expiry: &Expiry<'_>) -> Result<(), Fault> {
+        // The splits of a source go together: one that went alone would be read again.
+        let mut statement = self.connection.prepare_cached(
+            "SELECT p.id, p.source, p.key, p.occurrence, p.position \
+             FROM finished f CROSS JOIN parts p ON p.id = f.part \
+             WHERE f.job = ?1 AND f.time <= ?2 AND (p.source = '' OR NOT EXISTS ( \
+                 SELECT 1 FROM parts q LEFT JOIN finished g ON g.part = q.id \
+                 WHERE q.job = ?1 AND q.source = p.source AND (g.time IS NULL OR g.time > ?2)))",
+        )?;
+        let rows = statement.query_map([job, expiry.ended_by.micros()], |row| row.try_into())?;
+        let rows: Vec<(i64, String, Vec<u8>, u32, Vec<u8>)> = rows.collect::<Result<_, _>>()?;
+        for (id, source, key, occurrence, sealed) in rows {
+            if !Head::of(&sealed)?.appendix.finished {
+                return Err(Fault::damaged(
+                    "a part that is in use is listed as finished",
+                ));
+            }
+            if !(expiry.is_being_read)(&source) {
+                parts::delete(&self.connection, id)?;
+                let release = "DELETE FROM taken WHERE source = ? AND key = ? AND occurrence = ?";
+                (self.connection.prepare_cached(release)?).execute((source, key, occurrence))?;
+            }
+        }
+        Ok(())
     }
 }

@@ -162,6 +162,7 @@ fn read_split<S: UnboundedSource + Clone>(
 
 fn settings(max_records: usize) -> ReadSettings {
     ReadSettings {
+        keeps_starts: false,
         limits: ReadLimits::new(Duration::ZERO, max_records, Duration::from_secs(3600)),
         ack_deadline: Duration::MAX,
         finality: Finality::Exact,

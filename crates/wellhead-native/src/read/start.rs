@@ -1,0 +1,105 @@
+//! Has a reader in Python say where it starts before it gives a record, as one in Rust can.
+
+use pyo3::prelude::*;
+use wellhead_core::read::{Budget, Checkpoint, ReadStatus, UnboundedReader, UnboundedSource};
+use wellhead_core::{Result, Timestamp, Timestamped};
+
+use super::source::{PythonReader, PythonSource};
+
+type Records = Vec<Timestamped<Py<PyAny>>>;
+
+#[derive(Clone)]
+pub(crate) struct Starting {
+    pub(crate) source: PythonSource,
+    /// Without it the source is read as it is.
+    pub(crate) keeps_starts: bool,
+}
+
+impl UnboundedSource for Starting {
+    type Mark = Vec<u8>;
+    type Reader = StartingReader;
+
+    fn open(&self, mark: Option<Vec<u8>>) -> Result<StartingReader> {
+        let phase = match mark {
+            None if self.keeps_starts => Phase::Unread,
+            _ => Phase::Reading,
+        };
+        let reader = self.source.open(mark)?;
+        Ok(StartingReader { reader, phase })
+    }
+
+    fn record_id(&self, record: &Py<PyAny>) -> Option<Vec<u8>> {
+        self.source.record_id(record)
+    }
+}
+
+enum Phase {
+    Unread,
+    /// The first read gave `records`. They wait until the mark before them has been asked for.
+    Holding {
+        start: Vec<u8>,
+        records: Records,
+        status: ReadStatus,
+    },
+    Reading,
+}
+
+pub(crate) struct StartingReader {
+    reader: PythonReader,
+    phase: Phase,
+}
+
+impl UnboundedReader for StartingReader {
+    type Record = Py<PyAny>;
+    type Mark = Vec<u8>;
+
+    fn read(&mut self, batch: &mut Records, budget: Budget) -> Result<ReadStatus> {
+        let start = match std::mem::replace(&mut self.phase, Phase::Reading) {
+            Phase::Unread => self.reader.mark_before_start(),
+            Phase::Reading => None,
+            Phase::Holding {
+                records, status, ..
+            } => {
+                batch.extend(records);
+                return Ok(status);
+            }
+        };
+        let Some(start) = start else {
+            return self.reader.read(batch, budget);
+        };
+        let (mut records, time) = (Vec::new(), budget.time);
+        let status = (self.reader).read(&mut records, Budget { records: 1, time })?;
+        // With no record in the way, the mark that follows `start()` is the better one.
+        if records.is_empty() {
+            return Ok(status);
+        }
+        self.phase = Phase::Holding {
+            start,
+            records,
+            status,
+        };
+        Ok(ReadStatus::More)
+    }
+
+    fn watermark(&mut self) -> Result<Timestamp> {
+        match self.phase {
+            Phase::Holding { .. } => Ok(Timestamp::MIN),
+            Phase::Unread | Phase::Reading => self.reader.watermark(),
+        }
+    }
+
+    fn backlog(&mut self) -> Result<Option<u64>> {
+        self.reader.backlog()
+    }
+
+    fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
+        match &self.phase {
+            Phase::Holding { start, .. } => Ok(Checkpoint::at(start.clone())),
+            Phase::Unread | Phase::Reading => self.reader.checkpoint(),
+        }
+    }
+
+    fn close(&mut self) -> Result<()> {
+        self.reader.close()
+    }
+}

@@ -1,0 +1,323 @@
+"""What an id leaves out: a program's code, and the values that the code captures or reads.
+
+Each trait is a digest under the name of what it describes. Two runs are compared by the traits that
+both have. The first character of a name says what a difference means.
+"""
+
+import contextlib
+import datetime
+import decimal
+import enum
+import functools
+import inspect
+import itertools
+import operator
+import os
+import re
+import sys
+import sysconfig
+import types
+import uuid
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+from apache_beam.utils.timestamp import Timestamp
+
+from wellhead._edits import bytecode
+from wellhead._edits.assignments import Assignments
+from wellhead._identity import BEAMS_OWN, chosen_id, digest, text_of
+
+Traits: TypeAlias = dict[str, str]
+
+# The program was edited, or is another.
+FIXED = "="
+# The value is made or changed at run time, so an unedited program may differ in it.
+LOOSE = "~"
+# It only tells equally named splits or inputs apart.
+HINT = "?"
+# The value is part of an id already, and only the code within it is looked for.
+_NAMED = ""
+
+_PYTHON = f" in {sys.implementation.cache_tag}{'-O' * bool(sys.flags.optimize)}"
+_STANDARD = sysconfig.get_path("stdlib") + os.sep
+_PLAIN = (type(None), bool, int, float, str, bytes)
+_WITH_REPR = (
+    *(operator.itemgetter, operator.attrgetter, re.Pattern),
+    *(range, complex, decimal.Decimal, datetime.timedelta, uuid.UUID),
+)
+_SPECIAL_METHODS = ("__init__", "__post_init__", "__call__", "__iter__", "__next__")
+_HEAP_TYPE = 1 << 9
+# Data that a function reads may be of any size. This much of it is looked at.
+_MOST_ITEMS, _MOST_OBJECTS, _DEEPEST = 1000, 20_000, 100
+
+
+def _is_clock(value: object) -> bool:
+    """A time since 1970 in any unit, or a float with more digits than anyone types."""
+    if type(value) is float and len(repr(value)) > 14:
+        return True
+    if type(value) is int or type(value) is float:
+        return any(15 * 10**power <= value < 42 * 10**power for power in (8, 11, 14, 17))
+    return isinstance(value, datetime.date | Timestamp)
+
+
+def _constant(value: object) -> str | None:
+    """Text for a value that cannot change and holds no code."""
+    if _is_clock(value):
+        return "a time"
+    if type(value) in _PLAIN:
+        return hex(value) if type(value) is int else ascii(value)
+    if isinstance(value, os.PathLike | enum.Enum):
+        return text_of(value)
+    if isinstance(value, _WITH_REPR):
+        return ascii(value)
+    if isinstance(value, tuple | frozenset):
+        texts = [text for item in value if (text := _constant(item)) is not None]
+        if len(texts) == len(value):
+            return f"({','.join(texts if isinstance(value, tuple) else sorted(texts))})"
+    return None
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    try:
+        state = object.__getstate__(value)
+    except TypeError:
+        return {}
+    parts: Any = state if isinstance(state, tuple) else [state]
+    return {k: v for part in parts for k, v in (part or {}).items() if k not in BEAMS_OWN}
+
+
+class _Walk:
+    def __init__(self, root: object, data_classes: bool, hints: bool) -> None:
+        self.traits: Traits = {}
+        self._root = root
+        self._data_classes = data_classes
+        self._hints = hints
+        while isinstance(root, functools.partial):
+            root = root.func
+        self._package = str(getattr(root, "__module__", "")).partition(".")[0]
+        self._assignments = Assignments(self._is_own)
+        # The objects are kept, so that no other gets the address of one.
+        self._visited: dict[int, object] = {}
+        self._globals: set[tuple[object, str]] = set()
+        self._depth = 0
+
+    def _is_own(self, name: str | None) -> bool:
+        """Whether a module is part of the program. A library may be upgraded."""
+        package = (name or "").partition(".")[0]
+        path = getattr(sys.modules.get(name or ""), "__file__", None) or ""
+        if package in ("wellhead", "apache_beam"):
+            return False
+        if {"site-packages", "dist-packages"} & {*path.split(os.sep)}:
+            return package in (self._package, "__main__")
+        return not path.startswith(_STANDARD) if path else package not in sys.stdlib_module_names
+
+    def _is_own_class(self, cls: type) -> bool:
+        # A class from `exec` says that it is built in.
+        made = cls.__module__ == "builtins" and bool(cls.__flags__ & _HEAP_TYPE)
+        return made or self._is_own(cls.__module__)
+
+    def _note(self, kind: str, path: str, text: str) -> None:
+        if kind != _NAMED:
+            # Two modules may have the same name for different things.
+            name, value = kind + path, digest(text)[:12]
+            while self.traits.setdefault(name, value) != value:
+                name += "'"
+
+    def _is_new(self, value: object) -> bool:
+        if id(value) in self._visited or len(self._visited) > _MOST_OBJECTS:
+            return False
+        self._visited[id(value)] = value
+        return True
+
+    def value(self, value: Any, path: str, kind: str) -> None:
+        if (text := _constant(value)) is not None:
+            self._note(kind, path, text)
+        elif self._depth < _DEEPEST:
+            self._depth += 1
+            self._compound(value, path, kind)
+            self._depth -= 1
+
+    def _compound(self, value: Any, path: str, kind: str) -> None:
+        if isinstance(value, types.FunctionType):
+            self._function(value, path)
+        elif isinstance(value, types.MethodType):
+            self.value(value.__func__, path, kind)
+            self.value(value.__self__, f"{path}.__self__", kind)
+        elif isinstance(value, functools.partial):
+            self.value(value.func, path, kind)
+            for name, argument in [*enumerate(value.args), *value.keywords.items()]:
+                self.value(argument, f"{path}({name})", kind)
+        elif isinstance(value, type):
+            self._note(FIXED, path, value.__qualname__)
+            self._class(value)
+        elif isinstance(value, types.ModuleType):
+            self._note(kind, path, value.__name__)
+        elif "__wrapped__" in (attributes := _attributes(value)):
+            self.value(attributes["__wrapped__"], path, kind)
+        elif inspect.isroutine(value):
+            self._note(FIXED, path, getattr(value, "__qualname__", ""))
+        elif isinstance(value, operator.methodcaller):
+            self._note(FIXED, path, text_of(value))
+        elif isinstance(value, tuple):
+            for place, item in enumerate(value[:_MOST_ITEMS]):
+                self.value(item, f"{path}[{place}]", kind)
+        elif self._is_new(value):
+            if isinstance(value, list | dict | set | frozenset):
+                self._container(value, path, kind)
+            else:
+                self._instance(value, attributes, path, kind)
+
+    def _container(self, value: Any, path: str, kind: str) -> None:
+        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        ordered, constants = not isinstance(value, set | frozenset), []
+        for key, item in list(itertools.islice(pairs, _MOST_ITEMS)):
+            name = _constant(key) if ordered else ""
+            if (text := _constant(item)) is not None:
+                constants.append(f"{name}:{text}")
+            elif name:
+                # A key may be a secret.
+                place = key if isinstance(value, list) else digest(name)[:6]
+                self.value(item, f"{path}[{place}]", _NAMED)
+        self._note(kind and LOOSE, path, ",".join(sorted(constants)))
+
+    def _has_id(self, value: object, path: str) -> bool:
+        """What has a `state_id` is known by that alone."""
+        chosen = value is not self._root and chosen_id(value)
+        if chosen:
+            self._note(FIXED, f"{path}.state_id()", chosen)
+        return bool(chosen)
+
+    def _instance(self, value: object, attributes: dict[str, Any], path: str, kind: str) -> None:
+        cls = type(value)
+        is_own = self._is_own_class(cls)
+        if is_own and hasattr(cls, "state_id") and self._has_id(value, path):
+            return
+        if value is self._root and self._data_classes:
+            self._note(FIXED, path, cls.__qualname__)
+        if is_own and (kind != _NAMED or self._data_classes or callable(value)):
+            self._class(cls)
+        frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
+        if is_own or value is self._root or cls.__name__.endswith("Namespace"):
+            fixed = frozen or value is self._root
+            for name, attribute in attributes.items():
+                self.value(attribute, f"{path}.{name}", kind if fixed else kind and LOOSE)
+
+    def _class(self, cls: type) -> None:
+        if not self._is_own_class(cls) or issubclass(cls, enum.Enum) or not self._is_new(cls):
+            return
+        members = {name: base for base in reversed(cls.__mro__) for name in vars(base)}
+        for name, base in sorted(members.items(), key=operator.itemgetter(0)):
+            special = name.startswith(("__", "_abc_")) and name not in _SPECIAL_METHODS
+            if special or name == "state_id" or not self._is_own_class(base):
+                continue
+            member, path = vars(base)[name], f"{cls.__qualname__}.{name}"
+            if isinstance(member, property | functools.cached_property):
+                member = member.fget if isinstance(member, property) else member.func
+            elif isinstance(member, staticmethod | classmethod):
+                member = member.__func__
+            # `dataclass` and `NamedTuple` write members, in each version of Python in another way.
+            if inspect.isdatadescriptor(member) or (
+                isinstance(member, types.FunctionType)
+                and member.__code__.co_qualname.startswith(("__create_fn__.", "namedtuple."))
+            ):
+                continue
+            namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
+            self._variable(member, path, (namespace, f"{base.__qualname__}.", name))
+
+    def _function(self, function: types.FunctionType, path: str) -> None:
+        if self._has_id(function, path):
+            return
+        code, namespace = function.__code__, function.__globals__
+        reading = bytecode.read(code)
+        is_own = self._is_own(namespace.get("__name__"))
+        if is_own:
+            self._note(FIXED, path, " ".join(sorted(reading.words)))
+            self._note(FIXED, path + _PYTHON, " ".join(reading.sequence))
+        elif "__wrapped__" in vars(function):
+            self.value(vars(function)["__wrapped__"], path, FIXED)
+            return
+        else:
+            self._note(FIXED, path, function.__name__)
+        if not self._is_new(function):
+            return
+        scope = code.co_qualname.removesuffix(code.co_name)
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__" and name not in reading.assigned:
+                try:
+                    captured = cell.cell_contents
+                except ValueError:
+                    continue
+                self._hint(captured, f"{path}.{name}")
+                self._variable(captured, f"{path}.{name}", (namespace, scope, name))
+        if not is_own:
+            return
+        defaults = function.__defaults__ or ()
+        placed = enumerate(defaults, code.co_argcount - len(defaults))
+        for argument, default in [*placed, *(function.__kwdefaults__ or {}).items()]:
+            self._hint(default, f"{path}({argument})")
+            self.value(default, f"{path}({argument})", FIXED)
+        for name in reading.global_names:
+            if name not in reading.assigned:
+                self._global(namespace, name, reading)
+
+    def _global(self, namespace: Mapping[str, Any], name: str, user: bytecode.Reading) -> None:
+        if name not in namespace or name.startswith("__"):
+            return
+        value = namespace[name]
+        if isinstance(value, types.ModuleType):
+            if self._is_own(value.__name__):
+                others = tuple(other for other in user.attributes if other != name)
+                rest = bytecode.Reading(frozenset(), (), (), others, frozenset())
+                for attribute in others:
+                    self._global(vars(value), attribute, rest)
+        elif (namespace.get("__name__"), name) not in self._globals:
+            self._globals.add((namespace.get("__name__"), name))
+            self._variable(value, name, (namespace, "", name))
+
+    def _variable(
+        self, value: object, path: str, place: tuple[Mapping[str, Any], str, str]
+    ) -> None:
+        """A name is known by what the program's text assigns to it, or else by its value."""
+        is_code = inspect.isroutine(value) or isinstance(value, type | types.ModuleType)
+        text = None if is_code else self._assignments.text_of(*place)
+        if text is not None:
+            self._note(FIXED, f"{path} as written", " ".join(text))
+        self.value(value, path, FIXED if text is None else LOOSE)
+
+    def _hint(self, value: object, path: str) -> None:
+        if self._hints:
+            # It may be anything, and a hint can be done without.
+            with contextlib.suppress(Exception):
+                self._note(HINT, path, text_of(value))
+
+
+def traits_of(root: object, name: str, *, hints: bool = False) -> Traits:
+    """The traits of a source, a split or a function. Those of its attributes and of what they
+    capture have names that begin with `name`.
+    """
+    walk = _Walk(root, data_classes=True, hints=hints)
+    walk.value(root, name, _NAMED)
+    return walk.traits
+
+
+def traits_without_id(root: object, name: str) -> Traits:
+    """Like `traits_of`, with the settings too, for what has no id that covers them."""
+    walk = _Walk(root, data_classes=True, hints=False)
+    walk.value(root, name, FIXED)
+    return walk.traits
+
+
+def traits_of_input(value: object) -> Traits:
+    """The traits of the callables in an input of Watch. Most inputs have none."""
+    if _constant(value) is not None:
+        return {}
+    walk = _Walk(value, data_classes=False, hints=True)
+    walk.value(value, "input", _NAMED)
+    return walk.traits
+
+
+def differences(stored: Traits, present: Traits, kind: str) -> list[str]:
+    """The names of the traits of `kind` that both have, and that differ."""
+    names = (n for n, value in present.items() if n[0] == kind and stored.get(n, value) != value)
+    plain = (name[1:].rstrip("'").removesuffix(_PYTHON) for name in names)
+    return list(dict.fromkeys(name.removesuffix(" as written") for name in plain))
