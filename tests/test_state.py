@@ -35,7 +35,7 @@ from wellhead import (
 from wellhead._identity import id_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
-ONCE = after_iterations(1)
+ONCE, TWICE = after_iterations(1), after_iterations(2)
 
 
 @pytest.fixture
@@ -72,8 +72,10 @@ def test_a_counted_read_and_a_plain_one_share_their_marks(logs, state):
 
 def test_a_split_that_is_gone_is_refused(logs, state):
     read(logs.write(x="a", y="b"), state)
+    before = Path(state.path).read_bytes()
     with pytest.raises(ValueError, match=r"marks for 2 split\(s\).* not among the 1"):
         read(logs.write(x="ac"), state)
+    assert Path(state.path).read_bytes() == before
     assert read(logs.write(x="ac", y="b"), state) == ["c"]
 
 
@@ -128,6 +130,59 @@ def test_read_all_keeps_each_source_apart(logs, state):
     assert run(logs.write(x="a"), other) == ["A", "a"]
     assert run(other.write(x="AB")) == ["B"]
     assert run(other, logs.write(x="ab")) == ["b"]
+
+
+def test_finished_inputs_are_forgotten_on_request(state):
+    def forgetting(seconds):
+        return State(state.path, state.name, forget_finished_after=seconds)
+
+    run = functools.partial(watch, pages, cursor=0)
+    assert run(["a"], forgetting(3600)) == [0, 1, 2, 3]
+    assert run(["a"], forgetting(3600)) == [4, 5, 6]
+    assert run(["b"], forgetting(0)) == [0, 1, 2, 3]
+    assert sorted(run(["a", "b"], state)) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_a_source_is_forgotten_only_with_all_its_splits_and_only_as_one_of_many(logs, state):
+    forgetting = State(state.path, state.name, forget_finished_after=0)
+    other = logs.write(x="a")
+
+    def run(*sources, then=lambda record: record):
+        read_all = ReadAllFromUnboundedSources(0, 1, state=forgetting)
+        return sorted(elements(lambda p: p | beam.Create(sources) | read_all | beam.Map(then)))
+
+    source = Logs("two.json").write(x="A", y="BCDEF")
+    with pytest.raises(RuntimeError, match="on purpose"):
+        run(source, other, then=fail_at("E"))
+    assert run(source, other) == ["E", "F", "a"]
+    assert run(source) == list("ABCDEF")
+    single = State(state.path, "single", forget_finished_after=0)
+    assert [read(logs, single), read(logs, single)] == [["a"], []]
+
+
+def test_an_input_that_comes_again_after_it_ended_in_the_same_run_has_progress_of_its_own(state):
+    def run():
+        again = Watch(
+            lambda _, n: PollResult.incomplete([n]).with_cursor(n + 1), 0.05, TWICE, cursor=0
+        )
+        names = again | beam.Map(lambda _: "a")
+        inner = "Inner" >> Watch(pages, 0, ONCE, cursor=0, state=state)
+        return sorted(elements(lambda p: p | beam.Create([0]) | names | inner | beam.Values()))
+
+    assert run() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert run() == [4, 4, 5, 5, 6, 6]
+
+
+@pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
+def test_a_file_that_is_deleted_fails_the_job_with_nothing_acknowledged(run, state, journal):
+    def build(p):
+        source = Source([records("a")], journal)
+        read = p | ReadFromUnboundedSource(source, 0, state=state)
+        read | beam.Map(lambda _: os.remove(state.path))
+
+    with pytest.raises(Exception, match="was deleted or moved while the job was running"):
+        run(build)
+    assert journal.values("ack") == []
 
 
 def test_a_repeated_bundle_loses_nothing(logs, state):
@@ -296,13 +351,32 @@ def write_fixture(path):
         watch(pages, ["a"], State(path, "held"), cursor=0, max_outputs_per_round=1, then=fail_at(2))
 
 
-@pytest.mark.parametrize("fixture", ["state-v1.db"])
+@pytest.mark.parametrize("fixture", ["state-v1.db", "state-v2.db"])
 def test_a_file_of_each_format_version_opens_whole(fixture, logs):
     path = shutil.copy(FIXTURES / fixture, "old.db")
     assert read(logs.write(x="abd", y="c"), State(path, "read")) == ["d"]
     arguments = {"cursor": 0, "retention": "recent", "hash": "sha256"}
     assert watch(pages, [("a", 1)], State(path, "recent"), **arguments) == [4, 5, 6]
     assert watch(pages, ["a"], State(path, "held"), cursor=0) == [2, 3, 4, 5, 6]
+
+
+def long_cursor(_, cursor):
+    return PollResult.incomplete([len(cursor)]).with_cursor([*cursor, *range(3000)])
+
+
+def add_to_fixture(path):
+    """Made what format version 2 brought: a cursor in pieces, of an input that is finished."""
+    watch(long_cursor, ["a"], State(path, "long", forget_finished_after=3600), cursor=[])
+
+
+def test_pieces_finished_inputs_and_details_of_the_second_format_open(logs):
+    path = shutil.copy(FIXTURES / "state-v2.db", "old.db")
+    assert watch(long_cursor, ["a"], State(path, "long"), cursor=[]) == [3000]
+    with pytest.raises(ValueError, match="keys that were made in another way"):
+        watch(pages, ["a"], State(path, "held"), cursor=0, output_key_fn=str)
+    path = shutil.copy(FIXTURES / "state-v2.db", "other.db")
+    watch(long_cursor, ["b"], State(path, "long", forget_finished_after=0), cursor=[])
+    assert watch(long_cursor, ["a"], State(path, "long"), cursor=[]) == [0]
 
 
 @dataclass
@@ -337,6 +411,7 @@ def test_an_id_follows_the_settings_and_not_their_order_or_address():
         (lambda: State(None, "a"), "path must be a str"),
         (lambda: State("gs://bucket/db", "a"), "on a local disk"),
         (lambda: State("db", ""), "name must be"),
+        (lambda: State("db", "a", forget_finished_after=-1), "forget_finished_after must be"),
         (lambda: MatchContinuously("*", state="db"), r"wellhead\.State\(path, name\)"),
         (lambda: Commit(None), "Commit needs"),
         (lambda: pipeline() | Commit(State("db", "a")), "Apply Commit to a PCollection"),

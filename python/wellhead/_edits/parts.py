@@ -1,6 +1,7 @@
 """Finds the stored progress of each split and input, among those of the same name."""
 
 import functools
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -206,6 +207,15 @@ class Inputs:
             ]
             place, changed = _choose(places, traits)
             occurrence = place.occurrence if place else None
+            if edited := [name for name in changed if not re.match(r"input\b", name)]:
+                problem = (
+                    f"has the input {label} with other code or other values ({listed(edited)})"
+                )
+                remedy = (
+                    "If it still reads the same data, give its function a state_id(), and keep "
+                    "that: `fetch.state_id = lambda: 'fetch'`. If not, give it another name"
+                )
+                raise refusal(state, problem, remedy)
             if changed:
                 _warn_of_new(state, f"The input {label}", changed)
             elif sum(other.details == {} for other in places) > 1:

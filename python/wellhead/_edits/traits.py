@@ -16,6 +16,7 @@ import os
 import re
 import sys
 import sysconfig
+import time
 import types
 import uuid
 from collections.abc import Mapping
@@ -46,14 +47,15 @@ _WITH_REPR = (
     *(range, complex, decimal.Decimal, datetime.timedelta, uuid.UUID),
 )
 _SPECIAL_METHODS = ("__init__", "__post_init__", "__call__", "__iter__", "__next__")
+_DAY = 86_400
 _HEAP_TYPE = 1 << 9
 # Data that a function reads may be of any size. This much of it is looked at.
 _MOST_ITEMS, _MOST_OBJECTS, _DEEPEST = 1000, 20_000, 100
 
 
-def _is_clock(value: object) -> bool:
+def _may_be_clock(value: object) -> bool:
     """A time since 1970 in any unit, or a float with more digits than anyone types."""
-    if type(value) is float and len(repr(value)) > 14:
+    if type(value) is float and len(repr(value)) > 10:
         return True
     if type(value) is int or type(value) is float:
         return any(15 * 10**power <= value < 42 * 10**power for power in (8, 11, 14, 17))
@@ -62,7 +64,7 @@ def _is_clock(value: object) -> bool:
 
 def _constant(value: object) -> str | None:
     """Text for a value that cannot change and holds no code."""
-    if _is_clock(value):
+    if _may_be_clock(value):
         return "a time"
     if type(value) in _PLAIN:
         return hex(value) if type(value) is int else ascii(value)
@@ -130,7 +132,10 @@ class _Walk:
         return True
 
     def value(self, value: Any, path: str, kind: str) -> None:
-        if (text := _constant(value)) is not None:
+        if _may_be_clock(value):
+            if not (type(value) in (int, float) and abs(value - time.time()) < _DAY):
+                self._note(kind and LOOSE, path, ascii(value))
+        elif (text := _constant(value)) is not None:
             self._note(kind, path, text)
         elif self._depth < _DEEPEST:
             self._depth += 1
@@ -231,8 +236,11 @@ class _Walk:
         reading = bytecode.read(code)
         is_own = self._is_own(namespace.get("__name__"))
         if is_own:
-            self._note(FIXED, path, " ".join(sorted(reading.words)))
-            self._note(FIXED, path + _PYTHON, " ".join(reading.sequence))
+            # Where several parts may have one name, this shows an edit as opposed to a new part.
+            is_named = self._hints and "<" not in function.__qualname__
+            for name in {path, function.__qualname__} if is_named else [path]:
+                self._note(FIXED, name, " ".join(sorted(reading.words)))
+                self._note(FIXED, name + _PYTHON, " ".join(reading.sequence))
         elif "__wrapped__" in vars(function):
             self.value(vars(function)["__wrapped__"], path, FIXED)
             return
