@@ -1,6 +1,7 @@
 """After an edit, a run with the same state gives the right outputs, or is refused with a remedy."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -93,6 +94,8 @@ EDITS = {
     "literal": (POLL.format('"a"'), "poll"),
     "default": ('def poll(_, cursor, name="a"):\n    return page(name, cursor)', "poll"),
     "keyword": ('poll = lambda _, cursor, *, name="a": page(name, cursor)', "poll"),
+    "given default": ('poll = (lambda x: lambda _, n, name=x: page(name, n))("a")', "poll"),
+    "loop": ('(poll,) = [lambda _, n: page(name, n) for name in "a"]', "poll"),
     "constant": ('FEED = "a"\n' + POLL.format("FEED"), "poll"),
     "dict": ('BASE = "a"\nCONFIG = {1: f"{BASE}"}\n' + POLL.format("CONFIG[1]"), "poll"),
     "helper": ('def feed():\n    return "a"\n' + POLL.format("feed()"), "poll"),
@@ -242,8 +245,9 @@ for text in texts:
     job = {"__file__": "job.py"}
     exec("import typing\\nPollResult = list\\n" + text, job)
     written = importlib.import_module("assignments").Assignments(bool)
+    feed = written.text_of(job, "", "FEED", "global")
     reading = read(job["poll"].__code__)
-    print(json.dumps([sorted(reading.words), written.text_of(job, "", "FEED"), reading.sequence]))
+    print(json.dumps([sorted(reading.words), feed, reading.sequence]))
 """
 VARIED = """
 import os
@@ -285,7 +289,7 @@ class Client:
         Client.made += 1
         self.id = uuid.uuid4()
 
-def poll(_, cursor, since=time.time(), day=int(time.time())):
+def poll(_, cursor, since=time.time(), *, run=uuid.uuid4()):
     global polls, client
     with LOCK:
         polls, client = polls + 1, client or Client()
@@ -316,6 +320,47 @@ def test_what_differs_at_run_time_is_warned_of_and_never_refused_or_stored(
     (warning,) = warnings()
     assert "token" in warning.lower()
     assert b"hunter" not in Path(state.path).read_bytes() + warning.encode()
+
+
+def test_a_program_that_stored_no_progress_may_be_mended(state):
+    with pytest.raises(KeyError, match="typo"):
+        run(listing("").replace('"a"', '"typo"'), state)
+    assert run(listing(""), state) == ["1", "2"]
+
+
+def test_lazy_objects_and_attributes_that_a_class_is_given_later_are_left_alone(state):
+    text = """
+class Lazy:
+    __class__ = property(lambda _: 1 / 0)
+    __reduce_ex__ = lambda self, protocol: (Lazy, ())
+
+class Place:
+    def state_id(self):
+        return 6
+
+LAZY, PLACES, Place.run = Lazy(), [Place()], uuid.uuid4().hex
+""" + POLL.format('(LAZY, PLACES) and "a"')
+    assert [run(text, state), run(text, state)] == [["1", "2"], []]
+
+
+SCRIPT = """
+read = wellhead.ReadFromUnboundedSource(source, 0, state=wellhead.State("jobs.db", "script"))
+with beam.Pipeline(runner="FnApiRunner") as pipeline:
+    pipeline | read | beam.Map(print)
+"""
+
+
+def test_a_script_is_known_again_by_another_process():
+    def output(seed):
+        environment = os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": os.pathsep.join(sys.path)}
+        command = [sys.executable, "script.py"]
+        return sorted(subprocess.check_output(command, env=environment, text=True).split())
+
+    Path("script.py").write_text(programs.PRELUDE + LAMBDAS + SCRIPT)
+    assert output("1") == list("12xyz")
+    Path("order").write_text("10")
+    write_feeds(a="123", b="xyzw")
+    assert output("2") == list("3w")
 
 
 def test_a_program_may_run_again_in_its_process(state):

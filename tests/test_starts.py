@@ -28,9 +28,10 @@ class Newest(wellhead.UnboundedReader):
             self.position = len(source.log())
 
     def start(self):
-        if self.is_new and self.source.starts_in == "start":
+        if self.is_new and self.source.starts_in != "create_reader":
             self.position = len(self.source.log())
-            return False
+            if self.source.starts_in == "start":
+                return False
         return self.advance()
 
     def advance(self):
@@ -94,9 +95,6 @@ def rest_of(source, state):
     return sorted(elements(lambda p: p | ReadFromUnboundedSource(source, 0, state=state)))
 
 
-NEW = [["x", 2], ["x", 3], ["y", 2], ["y", 3]]
-
-
 @pytest.mark.parametrize("starts_in", ["create_reader", "start"])
 @pytest.mark.parametrize(
     ("run", "shuffle", "count"),
@@ -151,7 +149,20 @@ def test_a_read_of_no_records_stores_where_the_next_one_starts(state, journal):
     source = with_old_records(journal, "create_reader")
     nothing = ReadFromUnboundedSource(source, 0, max_num_records=0, state=state)
     assert elements(lambda p: p | nothing) == []
-    assert rest_of(source, state) == NEW
+    for split in source.split(2):
+        split.journal.write(f"log {split.name}")
+    assert rest_of(source, state) == [[name, n] for name in "xy" for n in (2, 3, 4)]
+
+
+def test_a_reader_that_has_a_record_before_it_has_a_mark_is_warned_of_after_a_crash(
+    state, journal, warnings
+):
+    source = with_old_records(journal, "start, with a record")
+    with pytest.raises(RuntimeError, match="on purpose"):
+        elements(lambda p: p | ReadFromUnboundedSource(source, 0, state=state) | beam.Map(fail))
+    assert "records are missed" not in str(warnings())
+    assert rest_of(source, state)
+    assert "records are missed" in str(warnings())
 
 
 def since(journal, cursor):

@@ -154,10 +154,13 @@ class ReadDoFn(SplittableDoFn):
         if resume is None:
             return
         if self.admit(resume):
+            session = self.session()
             load = functools.partial(self._load, split[0])
             on_retry = functools.partial(_note_retry, self._name, self._transform)
             turn = self._turn = self._readers.begin(split, residual, load, on_retry)
             try:
+                if session and (places := turn.unmarked()):
+                    session.record_unmarked(residual, places)
                 while turn.has_budget() and tracker.try_claim(None):
                     if chunk := turn.read():
                         earliest, records = chunk
@@ -166,7 +169,7 @@ class ReadDoFn(SplittableDoFn):
                 end = turn.finish()
             finally:
                 turn.close()
-            if session := self.session():
+            if session:
                 acknowledge = end.commit and functools.partial(self._acknowledge, end.commit)
                 entry = session.record_read(
                     residual, end, self.stage().reported(resume), acknowledge

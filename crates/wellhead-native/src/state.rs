@@ -185,6 +185,15 @@ impl Session {
         Ok(WatchRestriction(watch::WatchRestriction::Polling(restored)))
     }
 
+    fn record_unmarked(
+        &self,
+        py: Python<'_>,
+        start: &ReadRestriction,
+        places: Vec<usize>,
+    ) -> PyResult<()> {
+        self.with(py, |session| session.record_unmarked(&start.0, &places))
+    }
+
     fn record_read(
         &self,
         py: Python<'_>,

@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ _Binding: TypeAlias = ast.expr | _Import | None
 # By the qualified name of the scope, with a dot after it, and then by name.
 _Scopes: TypeAlias = dict[str, dict[str, list[_Binding]]]
 _Namespace: TypeAlias = Mapping[str, Any]
+Use: TypeAlias = Literal["global", "captured", "default", "attribute"]
 
 
 class _UndecidedError(Exception):
@@ -48,6 +49,14 @@ def _bindings_of(node: ast.AST) -> Iterator[tuple[str, _Binding]]:
             yield from ((name, None) for name in _names_in(node.target))
         case ast.arg(name):
             yield name, None
+        case ast.FunctionDef() | ast.Lambda():
+            function, given = getattr(node, "name", "<lambda>"), node.args
+            placed = zip((given.posonlyargs + given.args)[::-1], given.defaults[::-1], strict=False)
+            for argument, default in [
+                *placed,
+                *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+            ]:
+                yield f"{function}({argument.arg})", default
         case ast.Import(aliases):
             for alias in aliases:
                 module = alias.name if alias.asname else alias.name.partition(".")[0]
@@ -67,6 +76,7 @@ def _scopes_of(text: bytes | str) -> _Scopes:
             scopes[scope].setdefault(name, []).append(binding)
         if isinstance(node, ast.ClassDef):
             scope += f"{node.name}."
+            scopes.setdefault(scope, {})
         elif isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda):
             scope += f"{getattr(node, 'name', '<lambda>')}.<locals>."
         elif isinstance(node, ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp):
@@ -92,14 +102,24 @@ class Assignments:
         self._files: dict[object, _Scopes | None] = {}
         self._known: dict[tuple[object, str, str], list[str]] = {}
 
-    def text_of(self, namespace: _Namespace, scope: str, name: str) -> list[str] | None:
+    def text_of(self, namespace: _Namespace, scope: str, name: str, use: Use) -> list[str] | None:
         """The literals, names and operators that give `name` its value, within `scope` of the
         module whose globals are `namespace`. `None` if only the value can tell.
+
+        The default of an argument has the name `function(argument)`.
         """
-        if self._scopes(namespace) is None:
+        scopes = self._scopes(namespace)
+        if scopes is None:
+            return None
+        outer, bindings = self._find(namespace, scope, name)
+        if use == "attribute" and (outer != scope or not bindings):
+            # It was set at run time, or its class was made by a call.
+            return [name] if scope in scopes else None
+        if (use == "captured" and not outer) or (use == "default" and not bindings):
+            # It belongs to a comprehension, or to code from elsewhere.
             return None
         try:
-            return self._name(namespace, scope, name, own=True)
+            return self._name(namespace, scope, name)
         except (_UndecidedError, RecursionError):
             self._known.clear()
             return None
@@ -135,11 +155,9 @@ class Assignments:
             return {}
         return vars(sys.modules[name]) if name in sys.modules and self._is_own(name) else {}
 
-    def _name(self, namespace: _Namespace, scope: str, name: str, own: bool = False) -> list[str]:
-        """`own` is for the name that was asked for, as opposed to one in an expression."""
+    def _name(self, namespace: _Namespace, scope: str, name: str) -> list[str]:
         outer, bindings = self._find(namespace, scope, name)
-        # A captured name that no function around it assigns is that of a comprehension.
-        if None in bindings or (own and scope and not outer):
+        if None in bindings:
             raise _UndecidedError
         key = (namespace.get("__file__"), outer, name)
         if key not in self._known:

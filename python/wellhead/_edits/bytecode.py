@@ -65,13 +65,14 @@ def _without_annotations(code: CodeType) -> list[dis.Instruction]:
 def _uses(code: CodeType, free: tuple[str, ...]) -> Iterator[tuple[str, str]]:
     """Each use as its kind and its text. `free` are the outermost function's captured names."""
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    # The compiler copies some code, such as a `finally` block.
+    # Layout decides whether the compiler copies a short block. It also decides which loads of local
+    # names it joins, so those have no position to go by.
     seen = set()
     for step in _without_annotations(code):
         name, value = step.opname, step.argval
         if step.opcode in dis.hasconst:
             value = code.co_consts[step.arg or 0]
-        if (name, step.arg, step.positions) in seen:
+        if (name, step.arg, step.positions) in seen and "FAST" not in name:
             continue
         seen.add((name, step.arg, step.positions))
         if isinstance(value, CodeType):

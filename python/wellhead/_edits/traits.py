@@ -19,13 +19,14 @@ import sysconfig
 import time
 import types
 import uuid
+import weakref
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 from apache_beam.utils.timestamp import Timestamp
 
 from wellhead._edits import bytecode
-from wellhead._edits.assignments import Assignments
+from wellhead._edits.assignments import Assignments, Use
 from wellhead._identity import BEAMS_OWN, chosen_id, digest, text_of
 
 Traits: TypeAlias = dict[str, str]
@@ -53,6 +54,12 @@ _HEAP_TYPE = 1 << 9
 _MOST_ITEMS, _MOST_OBJECTS, _DEEPEST = 1000, 20_000, 100
 
 
+def _is_proxy(value: object) -> bool:
+    """To look at a lazy object, even with `isinstance`, may run it."""
+    classes = type(value).__mro__[:-1]
+    return type(value) in weakref.ProxyTypes or any("__class__" in vars(cls) for cls in classes)
+
+
 def _may_be_clock(value: object) -> bool:
     """A time since 1970 in any unit, or a float with more digits than anyone types."""
     if type(value) is float and len(repr(value)) > 10:
@@ -64,6 +71,8 @@ def _may_be_clock(value: object) -> bool:
 
 def _constant(value: object) -> str | None:
     """Text for a value that cannot change and holds no code."""
+    if _is_proxy(value):
+        return None
     if _may_be_clock(value):
         return "a time"
     if type(value) in _PLAIN:
@@ -82,7 +91,8 @@ def _constant(value: object) -> str | None:
 def _attributes(value: object) -> dict[str, Any]:
     try:
         state = object.__getstate__(value)
-    except TypeError:
+    except Exception:
+        # It is written in C, or its slots are computed.
         return {}
     parts: Any = state if isinstance(state, tuple) else [state]
     return {k: v for part in parts for k, v in (part or {}).items() if k not in BEAMS_OWN}
@@ -132,6 +142,8 @@ class _Walk:
         return True
 
     def value(self, value: Any, path: str, kind: str) -> None:
+        if _is_proxy(value):
+            return
         if _may_be_clock(value):
             if not (type(value) in (int, float) and abs(value - time.time()) < _DAY):
                 self._note(kind and LOOSE, path, ascii(value))
@@ -187,7 +199,11 @@ class _Walk:
 
     def _has_id(self, value: object, path: str) -> bool:
         """What has a `state_id` is known by that alone."""
-        chosen = value is not self._root and chosen_id(value)
+        try:
+            chosen = value is not self._root and chosen_id(value)
+        except TypeError:
+            # Its method of that name is about something else.
+            return False
         if chosen:
             self._note(FIXED, f"{path}.state_id()", chosen)
         return bool(chosen)
@@ -215,6 +231,8 @@ class _Walk:
             special = name.startswith(("__", "_abc_")) and name not in _SPECIAL_METHODS
             if special or name == "state_id" or not self._is_own_class(base):
                 continue
+            if _is_proxy(vars(base)[name]):
+                continue
             member, path = vars(base)[name], f"{cls.__qualname__}.{name}"
             if isinstance(member, property | functools.cached_property):
                 member = member.fget if isinstance(member, property) else member.func
@@ -227,7 +245,7 @@ class _Walk:
             ):
                 continue
             namespace = getattr(sys.modules.get(base.__module__), "__dict__", {})
-            self._variable(member, path, (namespace, f"{base.__qualname__}.", name))
+            self._variable(member, path, (namespace, f"{base.__qualname__}.", name, "attribute"))
 
     def _function(self, function: types.FunctionType, path: str) -> None:
         if self._has_id(function, path):
@@ -256,20 +274,22 @@ class _Walk:
                 except ValueError:
                     continue
                 self._hint(captured, f"{path}.{name}")
-                self._variable(captured, f"{path}.{name}", (namespace, scope, name))
+                self._variable(captured, f"{path}.{name}", (namespace, scope, name, "captured"))
         if not is_own:
             return
         defaults = function.__defaults__ or ()
         placed = enumerate(defaults, code.co_argcount - len(defaults))
         for argument, default in [*placed, *(function.__kwdefaults__ or {}).items()]:
             self._hint(default, f"{path}({argument})")
-            self.value(default, f"{path}({argument})", FIXED)
+            name = code.co_varnames[argument] if isinstance(argument, int) else argument
+            place = f"{code.co_name}({name})"
+            self._variable(default, f"{path}({argument})", (namespace, scope, place, "default"))
         for name in reading.global_names:
             if name not in reading.assigned:
                 self._global(namespace, name, reading)
 
     def _global(self, namespace: Mapping[str, Any], name: str, user: bytecode.Reading) -> None:
-        if name not in namespace or name.startswith("__"):
+        if name not in namespace or name.startswith("__") or _is_proxy(namespace[name]):
             return
         value = namespace[name]
         if isinstance(value, types.ModuleType):
@@ -280,12 +300,14 @@ class _Walk:
                     self._global(vars(value), attribute, rest)
         elif (namespace.get("__name__"), name) not in self._globals:
             self._globals.add((namespace.get("__name__"), name))
-            self._variable(value, name, (namespace, "", name))
+            self._variable(value, name, (namespace, "", name, "global"))
 
     def _variable(
-        self, value: object, path: str, place: tuple[Mapping[str, Any], str, str]
+        self, value: object, path: str, place: tuple[Mapping[str, Any], str, str, Use]
     ) -> None:
         """A name is known by what the program's text assigns to it, or else by its value."""
+        if _is_proxy(value):
+            return
         is_code = inspect.isroutine(value) or isinstance(value, type | types.ModuleType)
         text = None if is_code else self._assignments.text_of(*place)
         if text is not None:

@@ -174,6 +174,10 @@ pub(crate) struct ReadTurn(Mutex<Option<host::ReadTurn<Reader>>>);
 
 #[pymethods]
 impl ReadTurn {
+    fn unmarked(&self, py: Python<'_>) -> Vec<usize> {
+        (lock(py, &self.0).as_ref()).map_or_else(Vec::new, host::ReadTurn::unmarked)
+    }
+
     fn has_budget(&self, py: Python<'_>) -> bool {
         (lock(py, &self.0).as_ref()).is_some_and(|turn| turn.budget().is_some())
     }

@@ -67,19 +67,26 @@ fn note_retry(error: Error) {
     log::warn!("Reading failed, and will resume from the last mark: {error}");
 }
 
-/// One turn on `from`, and its records.
+struct Taken<R> {
+    records: Vec<Timestamped<R>>,
+    /// As [`ReadTurn::unmarked`].
+    unmarked: Vec<usize>,
+    end: TurnEnd,
+}
+
+/// One turn on `from`.
 fn take_turn<S: UnboundedSource + Clone>(
     cache: &Arc<ReaderCache<LaneReader<S>>>,
     (lane, splits): (usize, &[S]),
     from: &ReadRestriction,
     settings: ReadSettings,
-) -> Result<(Vec<Timestamped<Record<S>>>, TurnEnd)> {
+) -> Result<Taken<Record<S>>> {
     let mut tracker = ReadTracker::new(from.clone());
     let id = SplitId::new(lane as i64, b"");
     let mut turn = ReadTurn::on_splits(cache, id, from, settings, Arc::new(note_retry), || {
         Ok(splits.to_vec())
     });
-    let mut records = Vec::new();
+    let (mut records, unmarked) = (Vec::new(), turn.unmarked());
     while let Some(budget) = turn.budget()
         && tracker.try_claim(ReadClaim::Chunk)
     {
@@ -99,7 +106,11 @@ fn take_turn<S: UnboundedSource + Clone>(
     tracker.try_claim(ReadClaim::Checkpoint(end.residual));
     let split = tracker.try_split(0.0);
     end.residual = split.map_or(ReadRestriction::Finished, |(_, residual)| residual);
-    tracker.check_done().map(|()| (records, end))
+    tracker.check_done().map(|()| Taken {
+        records,
+        unmarked,
+        end,
+    })
 }
 
 fn drop_seen<S: UnboundedSource>(
@@ -194,7 +205,15 @@ impl Driver {
         let mut unstarted = session.as_ref().map_or(0, |_| first_turns.len());
         let mut residuals = Vec::new();
         self.run(first_turns, take, |taken, schedule| {
-            let (lane, from, (mut records, mut end)) = taken?;
+            let (lane, from, taken) = taken?;
+            let Taken {
+                mut records,
+                unmarked,
+                mut end,
+            } = taken;
+            if let Some(session) = &mut session {
+                session.record_unmarked(&from, &unmarked)?;
+            }
             if let Some(error) = end.retried.take() {
                 note_retry(error);
             }

@@ -110,6 +110,12 @@ impl<R: UnboundedReader> MergedReader<R> {
         Ok((!self.starts.is_empty() || status != ReadStatus::More).then_some(status))
     }
 
+    /// The places of the parts that [`Self::find_starts`] got a record from, and no start.
+    pub(super) fn unmarked(&self) -> Vec<usize> {
+        let places = 0..self.parts.len();
+        places.filter(|&p| self.parts[p].first.is_some()).collect()
+    }
+
     /// The starts that were found since the last call. Their parts are not to be read on until they
     /// are stored.
     pub(super) fn take_starts(&mut self) -> Vec<(usize, Vec<u8>)> {

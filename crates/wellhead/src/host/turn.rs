@@ -109,6 +109,15 @@ impl<S: UnboundedSource + Clone> ReadTurn<LaneReader<S>> {
         turn
     }
 
+    /// The places of the splits that are about to give a record, and could not say where they
+    /// start. Ask before the first [`Self::read`].
+    pub fn unmarked(&self) -> Vec<usize> {
+        match (&self.session.reader, self.budget()) {
+            (Some(Open(reader)), Some(_)) => reader.unmarked(),
+            _ => Vec::new(),
+        }
+    }
+
     /// With `only`, the turn hands out no record whatever it finds.
     fn find_starts(&mut self, only: bool) {
         let (Some(budget), Some(Open(reader))) = (self.budget(), &mut self.session.reader) else {

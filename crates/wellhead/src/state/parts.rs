@@ -13,7 +13,7 @@ use super::file::Fault;
 use super::pieces::{self, Assembly};
 
 /// Names a split or input, in the same way in every run.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Part {
     pub(super) source: String,
     pub(super) key: Vec<u8>,
@@ -30,8 +30,6 @@ pub(super) struct Update<'a> {
     pub(super) change: Option<&'a Change>,
     /// When it ended, if it is to be forgotten.
     pub(super) finished: Option<Timestamp>,
-    /// Whether this run will write no more of it.
-    pub(super) is_last: bool,
 }
 
 /// What format version 2 seals after a position and its digest.
@@ -200,7 +198,7 @@ pub(super) fn write(
     connection: &Connection,
     job: i64,
     update: &Update<'_>,
-    known: &mut HashMap<i64, pieces::Rows>,
+    known: &mut HashMap<Part, pieces::Rows>,
 ) -> Result<(), Fault> {
     let part = update.part;
     let (id, mut head) = match find(connection, job, (&part.source, &part.key, part.occurrence))? {
@@ -218,7 +216,7 @@ pub(super) fn write(
     };
     if let Some(change) = update.change {
         head.digest = write_rows(connection, id, change, head.digest)?;
-        let mut rows = match known.remove(&id) {
+        let mut rows = match known.remove(part) {
             Some(rows) => rows,
             None if head.appendix.assembly.is_whole() => pieces::Rows::new(),
             None => pieces::rows_of(connection, id)?,
@@ -230,10 +228,7 @@ pub(super) fn write(
             ..change.position
         };
         head.appendix.assembly = assembly;
-        known.extend((!rows.is_empty()).then_some((id, rows)));
-    }
-    if update.is_last {
-        known.remove(&id);
+        known.extend((!rows.is_empty()).then(|| (part.clone(), rows)));
     }
     if let Some(time) = update.finished {
         let insert = "INSERT OR REPLACE INTO finished VALUES (?, ?, ?)";

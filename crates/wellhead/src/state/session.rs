@@ -46,7 +46,6 @@ impl<A> Recorded<A> {
             part,
             change: self.turn.changes.get(place).and_then(Option::as_ref),
             finished: self.finished,
-            is_last: self.turn.residual.is_none(),
         });
         updates.filter(|update| update.change.is_some() || update.finished.is_some())
     }
@@ -88,7 +87,7 @@ impl<A> Session<A> {
         })
     }
 
-    /// The id and the details that are stored with the name, unless it is new.
+    /// The id and the details that are stored with the name, unless it has no progress.
     pub fn stored(&self) -> Option<(&str, &str)> {
         Some((self.store.stored_source()?, &self.store.details))
     }
@@ -138,6 +137,14 @@ impl<A> Session<A> {
             let claim = claims.get(place).cloned().unwrap_or_default();
             let (part, stored) = self.take(&names.source, name.as_bytes(), name.clone(), claim)?;
             let position = stored.map(|(saved, _)| saved.position);
+            if position.as_ref().is_some_and(|p| p.mark.is_none()) {
+                log::warn!(
+                    "An earlier run began to read {name:?} of {:?}, and stored no mark of it, so it \
+                     is opened without one. If it then starts at the end of its stream, records \
+                     are missed. Have its reader give a mark before its first record.",
+                    names.source
+                );
+            }
             watermark = watermark.min(position.as_ref().map_or(Timestamp::MIN, |p| p.watermark));
             marks.push(position.and_then(|position| position.mark));
             parts.push(part);
@@ -205,7 +212,19 @@ impl<A> Session<A> {
         if self.urgent.is_empty() && self.store.has_written {
             return self.check().and_then(|()| self.store.check_path());
         }
-        self.write(std::iter::empty(), false)
+        self.write(&[])
+    }
+
+    /// Stores at once that the splits at these places of `from` are about to emit with no start, so
+    /// that a run which finds no mark of them can say so.
+    pub fn record_unmarked(&mut self, from: &ReadRestriction, places: &[usize]) -> Result<()> {
+        let Some(from) = from.resume().filter(|_| !places.is_empty()) else {
+            return Ok(());
+        };
+        let parts = Arc::clone(&self.lane_of(from)?.1.parts);
+        self.urgent
+            .extend(places.iter().map(|&place| (parts[place].clone(), None)));
+        self.prepare()
     }
 
     /// Notes a turn of a read, during which the runner had no watermark later than `reported`.
@@ -446,7 +465,7 @@ impl<A> Session<A> {
         let matters = !turn.changes.is_empty()
             || turn.acknowledgement.is_some()
             || turn.reported.is_some()
-            || finished.is_some();
+            || residual.is_none();
         let (parts, reported) = (Arc::clone(&lane.parts), turn.reported);
         let recorded = Recorded {
             parts,
@@ -467,35 +486,42 @@ impl<A> Session<A> {
             Some(_) => turns.iter().any(|done| done.turn.reported.is_some()),
             None => self.store.frontier.is_some(),
         };
-        let mut updates = turns.iter().flat_map(Recorded::updates).peekable();
-        if updates.peek().is_some() || frontier_matters {
+        if turns.iter().flat_map(Recorded::updates).next().is_some() || frontier_matters {
             self.store.frontier = frontier;
-            self.write(updates, true)?;
+            self.write(&turns)?;
         } else {
-            drop(updates);
             self.prepare()?;
+        }
+        for done in turns.iter().filter(|done| done.turn.residual.is_none()) {
+            for part in done.parts.iter() {
+                self.store.pieces.remove(part);
+            }
         }
         let turns = turns.into_iter();
         Ok(turns.filter_map(|done| done.turn.acknowledgement).collect())
     }
 
-    /// Writes what is urgent, and then `updates`. With `forget`, finished parts that are due go.
-    fn write<'a>(&mut self, updates: impl Iterator<Item = Update<'a>>, forget: bool) -> Result<()> {
+    /// Writes what is urgent, and then `turns`. Only a write of turns forgets finished parts: the
+    /// inputs that a run begins with have come again by then.
+    fn write(&mut self, turns: &[Recorded<A>]) -> Result<()> {
         self.check()?;
         let urgent = std::mem::take(&mut self.urgent);
         let first = urgent.iter().map(|(part, change)| Update {
             part,
             change: change.as_ref(),
             finished: None,
-            is_last: false,
         });
         let is_being_read = |source: &str| self.lanes.is_reading(source);
-        let wait = self.store.state.forget_finished_after.filter(|_| forget);
+        let wait = self
+            .store
+            .state
+            .forget_finished_after
+            .filter(|_| !turns.is_empty());
         let expiry = wait.map(|wait| Expiry {
             ended_by: now() - wait,
             is_being_read: &is_being_read,
         });
-        let all = first.chain(updates.map(|update| -> Update<'_> { update }));
+        let all = first.chain(turns.iter().flat_map(Recorded::updates));
         let written = self.store.write(all, expiry);
         written.inspect_err(|error| self.failure = Some(error.to_string()))
     }

@@ -30,10 +30,15 @@ pub(super) struct Store {
     pub(super) frontier: Option<Timestamp>,
     /// What the host checks the source or poll function by, beyond its id.
     pub(super) details: String,
+    had_parts: bool,
     pub(super) has_written: bool,
-    pieces: HashMap<i64, pieces::Rows>,
+    /// Those of the parts that this run is still writing.
+    pub(super) pieces: HashMap<Part, pieces::Rows>,
     _lock: File,
 }
+
+/// The id, source, key, occurrence and sealed position of a part.
+type Expired = (i64, String, Vec<u8>, u32, Vec<u8>);
 
 /// Which finished parts a write forgets.
 pub(super) struct Expiry<'a> {
@@ -63,6 +68,7 @@ impl Store {
                 job: None,
                 frontier: None,
                 details: String::new(),
+                had_parts: false,
                 has_written: false,
                 pieces: HashMap::new(),
                 _lock: file::lock(state)?,
@@ -81,15 +87,15 @@ impl Store {
                 }
                 (store.frontier, store.details) = unsealed(&sealed)?;
                 (store.job, store.source) = (Some((job, run)), stored);
-                parts::read_all(&store.connection, job, |_, _, _| {})?;
+                parts::read_all(&store.connection, job, |_, _, _| store.had_parts = true)?;
             }
             Ok(store)
         })
     }
 
-    /// The id that the name is stored with, unless it is new.
+    /// The id that the name is stored with, unless it had no progress when it was opened.
     pub(super) fn stored_source(&self) -> Option<&str> {
-        self.job.map(|_| self.source.as_str())
+        self.had_parts.then_some(&self.source)
     }
 
     /// Fails if the path no longer leads to the file that was opened.
@@ -242,7 +248,7 @@ impl Store {
                  WHERE q.job = ?1 AND q.source = p.source AND (g.time IS NULL OR g.time > ?2)))",
         )?;
         let rows = statement.query_map([job, expiry.ended_by.micros()], |row| row.try_into())?;
-        let rows: Vec<(i64, String, Vec<u8>, u32, Vec<u8>)> = rows.collect::<Result<_, _>>()?;
+        let rows: Vec<Expired> = rows.collect::<Result<_, _>>()?;
         for (id, source, key, occurrence, sealed) in rows {
             if !Head::of(&sealed)?.appendix.finished {
                 return Err(Fault::damaged(
