@@ -281,8 +281,8 @@ class _Walk:
         placed = enumerate(defaults, code.co_argcount - len(defaults))
         for argument, default in [*placed, *(function.__kwdefaults__ or {}).items()]:
             self._hint(default, f"{path}({argument})")
-            name = code.co_varnames[argument] if isinstance(argument, int) else argument
-            place = f"{code.co_name}({name})"
+            word = code.co_varnames[argument] if isinstance(argument, int) else argument
+            place = f"{code.co_name}({word})"
             self._variable(default, f"{path}({argument})", (namespace, scope, place, "default"))
         for name in reading.global_names:
             if name not in reading.assigned:
