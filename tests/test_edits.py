@@ -104,6 +104,17 @@ EDITS = {
         FROZEN + 'poll = (lambda c: lambda _, n: page(c.feed, n))(Config("a"))',
         "poll",
     ),
+    "list": ('poll = (lambda c: lambda _, n: page(c[0], n))(["a"])', "poll"),
+    "nested": ('poll = (lambda c: lambda _, n: page(c[1][0], n))({1: ["a"]})', "poll"),
+    "object": (
+        FROZEN.replace("frozen=True", "")
+        + 'poll = (lambda c: lambda _, n: page(c.feed, n))(Config("a"))',
+        "poll",
+    ),
+    "derived list": (
+        'def make(x):\n    y = [x]\n    return lambda _, n: page(y[0], n)\npoll = make("a")',
+        "poll",
+    ),
     "derived": (
         'def make(x):\n    y = x + ""\n    return lambda _, n: page(y, n)\npoll = make("a")',
         "poll",
@@ -307,7 +318,7 @@ def main(deadline, journal, shared):
 """
 
 
-@pytest.mark.parametrize("poll", ["poll", "main(time.monotonic(), [os.urandom(4)], Client())"])
+@pytest.mark.parametrize("poll", ["poll", "main(time.monotonic(), [], threading.Lock())"])
 def test_what_differs_at_run_time_is_warned_of_and_never_refused_or_stored(
     poll, state, monkeypatch, warnings
 ):

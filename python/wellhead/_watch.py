@@ -183,7 +183,8 @@ class Watch(beam.PTransform[Any, Any]):
         hint = beam.typehints.Tuple[input_hint, hint_for(self._output_coder)]
         keeper = None
         if self._state is not None:
-            program = Program.of_poll(self._poll_fn, self._key_fn, self._key_coder)
+            has_position = self._cursor is not None or self._settings.retention == "recent"
+            program = Program.of_poll(self._poll_fn, self._key_fn, self._key_coder, has_position)
             keeper = Keeper(self._state, id_of(self._poll_fn), program)
         return watch(input_or_inputs, polling, self._settings, hint, keeper, self._side_inputs)
 

@@ -94,14 +94,21 @@ class Program:
 
     @classmethod
     def of_poll(
-        cls, poll_fn: object, key_fn: Callable[[Any], Any] | None, key_coder: coders.Coder
+        cls,
+        poll_fn: object,
+        key_fn: Callable[[Any], Any] | None,
+        key_coder: coders.Coder,
+        has_position: bool,
     ) -> "Program":
+        """`has_position` says that it has a cursor, of its own or of event times."""
         if isinstance(poll_fn, ExportedPollFn):
             return cls()
         return cls(
             # The id of a method ends in its name, also where its object returns a stored id.
             alias=chosen_id(poll_fn.__self__) if inspect.ismethod(poll_fn) else None,
-            traits=traits_of(poll_fn, "poll_fn") if is_checked(poll_fn) else {},
+            traits=traits_of(poll_fn, "poll_fn", strict=has_position)
+            if is_checked(poll_fn)
+            else {},
             key_traits=_key_traits(key_fn, key_coder),
             key_coder=encodings.describe(key_coder),
         )

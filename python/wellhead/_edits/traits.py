@@ -99,7 +99,8 @@ def _attributes(value: object) -> dict[str, Any]:
 
 
 class _Walk:
-    def __init__(self, root: object, data_classes: bool, hints: bool) -> None:
+    def __init__(self, root: object, data_classes: bool, hints: bool, strict: bool) -> None:
+        self._strict = strict
         self.traits: Traits = {}
         self._root = root
         self._data_classes = data_classes
@@ -134,6 +135,14 @@ class _Walk:
             name, value = kind + path, digest(text)[:12]
             while self.traits.setdefault(name, value) != value:
                 name += "'"
+
+    def _of_contents(self, kind: str) -> str:
+        """The kind for what is in an object that can change.
+
+        Where no assignment in the text says what it is, as for the argument of a closure, its
+        contents are all that tells one feed from another.
+        """
+        return kind if self._strict else kind and LOOSE
 
     def _is_new(self, value: object) -> bool:
         if id(value) in self._visited or len(self._visited) > _MOST_OBJECTS:
@@ -185,6 +194,7 @@ class _Walk:
                 self._instance(value, attributes, path, kind)
 
     def _container(self, value: Any, path: str, kind: str) -> None:
+        kind = self._of_contents(kind)
         pairs = value.items() if isinstance(value, dict) else enumerate(value)
         ordered, constants = not isinstance(value, set | frozenset), []
         for key, item in list(itertools.islice(pairs, _MOST_ITEMS)):
@@ -194,8 +204,8 @@ class _Walk:
             elif name:
                 # A key may be a secret.
                 place = key if isinstance(value, list) else digest(name)[:6]
-                self.value(item, f"{path}[{place}]", _NAMED)
-        self._note(kind and LOOSE, path, ",".join(sorted(constants)))
+                self.value(item, f"{path}[{place}]", kind if kind == FIXED else _NAMED)
+        self._note(kind, path, ",".join(sorted(constants)))
 
     def _has_id(self, value: object, path: str) -> bool:
         """What has a `state_id` is known by that alone."""
@@ -221,7 +231,7 @@ class _Walk:
         if is_own or value is self._root or cls.__name__.endswith("Namespace"):
             fixed = frozen or value is self._root
             for name, attribute in attributes.items():
-                self.value(attribute, f"{path}.{name}", kind if fixed else kind and LOOSE)
+                self.value(attribute, f"{path}.{name}", kind if fixed else self._of_contents(kind))
 
     def _class(self, cls: type) -> None:
         if not self._is_own_class(cls) or issubclass(cls, enum.Enum) or not self._is_new(cls):
@@ -321,18 +331,21 @@ class _Walk:
                 self._note(HINT, path, text_of(value))
 
 
-def traits_of(root: object, name: str, *, hints: bool = False) -> Traits:
+def traits_of(root: object, name: str, *, hints: bool = False, strict: bool = True) -> Traits:
     """The traits of a source, a split or a function. Those of its attributes and of what they
     capture have names that begin with `name`.
+
+    Without `strict`, other contents in a list or an object are only warned of. That is for a Watch
+    with no position that could skip another feed's outputs.
     """
-    walk = _Walk(root, data_classes=True, hints=hints)
+    walk = _Walk(root, data_classes=True, hints=hints, strict=strict)
     walk.value(root, name, _NAMED)
     return walk.traits
 
 
 def traits_without_id(root: object, name: str) -> Traits:
     """Like `traits_of`, with the settings too, for what has no id that covers them."""
-    walk = _Walk(root, data_classes=True, hints=False)
+    walk = _Walk(root, data_classes=True, hints=False, strict=False)
     walk.value(root, name, FIXED)
     return walk.traits
 
@@ -341,7 +354,7 @@ def traits_of_input(value: object) -> Traits:
     """The traits of the callables in an input of Watch. Most inputs have none."""
     if _constant(value) is not None:
         return {}
-    walk = _Walk(value, data_classes=False, hints=True)
+    walk = _Walk(value, data_classes=False, hints=True, strict=True)
     walk.value(value, "input", _NAMED)
     return walk.traits
 
