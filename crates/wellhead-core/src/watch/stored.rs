@@ -71,7 +71,8 @@ impl<O> Polled<O> {
         let same = self.outputs.is_empty()
             && change.added.is_empty()
             && change.removed.is_empty()
-            && next.cursor == from.cursor;
+            && next.cursor == from.cursor
+            && next.newest == from.newest;
         (!same).then_some(change)
     }
 
