@@ -69,6 +69,9 @@ pub struct TailMark {
     /// The pattern's folder, when it last had files.
     #[serde(default)]
     pub(super) root: Option<Identity>,
+    /// When the first run began.
+    #[serde(default)]
+    pub(super) began: Option<Timestamp>,
     /// An idle reader gives one mark again and again.
     #[serde(skip)]
     pub(super) encoded: Arc<OnceLock<Vec<u8>>>,
@@ -91,6 +94,7 @@ impl CheckpointMark for TailMark {
                 newest,
                 details: Arc::default(),
                 root: None,
+                began: None,
                 encoded: Arc::default(),
             })
         })

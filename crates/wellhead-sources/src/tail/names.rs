@@ -27,8 +27,13 @@ pub(super) fn stem_of(path: &[u8]) -> &[u8] {
         .unwrap_or(name.len())]
 }
 
+/// `web-10.log` does not have the stem of `web-1.log`.
 pub(super) fn has_stem_of(path: &[u8], log: &[u8]) -> bool {
-    contains(name_of(path), stem_of(log))
+    let (name, stem) = (name_of(path), stem_of(log));
+    let ends_in_number = stem.last().is_some_and(u8::is_ascii_digit);
+    let goes_on =
+        |at: usize| ends_in_number && name.get(at + stem.len()).is_some_and(u8::is_ascii_digit);
+    !memchr::memmem::find_iter(name, stem).all(goes_on)
 }
 
 pub(super) fn contains(name: &[u8], part: &[u8]) -> bool {

@@ -191,9 +191,10 @@ fn is_named_as_copy(new: &Track, known: &Track) -> bool {
     // A file that was last written before the other was made is an earlier one.
     let is_older =
         born.is_some_and(|born| new.details.modified < born && born <= known.details.modified);
-    match known.place.is_retired {
+    let is_passing = new.presence == Presence::Deleted;
+    match known.place.is_retired || (is_passing && known.presence == Presence::Deleted) {
         // A step between two others, as when a copy is packed at once.
-        true if new.presence == Presence::Deleted => {
+        true if is_passing => {
             let is_of_its_log = new.origin() == known.origin() || has_stem_of(path, known.origin());
             known.may_be_named(path) || is_of_its_log
         }

@@ -28,6 +28,8 @@ const FEW_FILES: usize = 500;
 const SCAN_PAUSE: Duration = Duration::from_micros(200);
 /// So many names that are only listed cost as much as one file.
 const NAMES_FOR_A_FILE: usize = 5;
+/// How far the time of a file that is written now may lie behind the clock.
+const FILE_TIME_LAG: Duration = Duration::from_millis(20);
 const MOST_HANDLES: u64 = 256;
 /// How long other files are read on after an invalid line, if they stay busy.
 const FAIL_WITHIN: Duration = Duration::from_secs(60);
@@ -74,6 +76,7 @@ impl TailReader {
                 tracks: Tracks::new(),
                 last: 0,
                 root: None,
+                began: now() - FILE_TIME_LAG,
                 losses: Losses::default(),
                 follow: source.follow,
             },
@@ -429,6 +432,7 @@ impl UnboundedReader for TailReader {
             newest: self.format.clock.as_ref().and_then(EventClock::newest),
             details: tracks.map(|track| track.details.clone()).collect(),
             root: self.files.root,
+            began: Some(self.files.began),
             encoded: Arc::default(),
         });
         Ok(Checkpoint::at(mark.clone()))

@@ -16,6 +16,8 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
 
+use wellhead_core::Timestamp;
+
 use super::listing::{Candidate, Identity, Listed, Listing, Role, Stamp, path_of};
 use super::losses::Losses;
 use super::mark::{Details, TailMark};
@@ -50,6 +52,8 @@ pub(super) struct Files {
     pub(super) last: u64,
     /// The pattern's folder, when it last had files.
     pub(super) root: Option<Identity>,
+    /// When the first run began.
+    pub(super) began: Timestamp,
     pub(super) losses: Losses,
     /// Whether a later scan will come.
     pub(super) follow: bool,
@@ -82,7 +86,7 @@ impl Files {
             };
             self.add(track);
         }
-        self.root = mark.root;
+        (self.root, self.began) = (mark.root, mark.began.unwrap_or(self.began));
         if mark.details.len() < mark.places.len() {
             Before::FirstMark
         } else {
@@ -243,9 +247,10 @@ impl Scan<'_> {
             .filter(|track| !track.is_left_out)
         {
             let (path, origin, target) = (&track.place.path, track.origin(), &track.details.target);
-            let since = |since| Rotations {
+            // Either time may be the earlier, where the files are another machine's.
+            let since = |time: i64| Rotations {
                 origin: origin.to_vec(),
-                since,
+                since: time.min(self.files.began.micros()),
             };
             if let Some(target) = target {
                 let time = if self.before == Before::FirstMark {
