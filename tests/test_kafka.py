@@ -1,5 +1,6 @@
 """What ReadFromKafka reads from a real broker, and where it starts and commits."""
 
+import contextlib
 import datetime
 import inspect
 import struct
@@ -360,3 +361,42 @@ def test_an_unknown_topic_is_an_error_and_is_not_created(kafka):
     with pytest.raises(Exception, match='the Kafka topic "misspelt" does not exist'):
         elements(lambda p: p | ReadFromKafka(kafka.config, ["misspelt"], start="earliest"))
     assert "misspelt" not in kafka.admin.list_topics(timeout=30).topics
+
+
+def test_a_start_time_that_a_stored_offset_overrules_is_warned_of_once_a_run(
+    kafka, state, warnings
+):
+    topic = kafka.topic(2)
+    for partition in range(2):
+        topic.write(({"value": str(n), "timestamp": n * 1000} for n in (1, 2)), partition)
+    timed = {"start": None, "start_read_time": 2000, "state": state}
+    assert numbers(kafka, topic, **timed) == [2, 2]
+    assert warnings() == []
+    for run in (1, 2):
+        assert numbers(kafka, topic, **timed) == []
+        assert len(warnings()) == run
+    assert "start_read_time" in warnings()[0]
+    assert "stored offset counts" in warnings()[0]
+    assert "at offset 2, not at 1. The same goes for 1 more" in warnings()[0]
+
+
+# A step is pickled, and the broker cannot be.
+_HOOKS = {}
+
+
+def _at_the_second_record(_, value):
+    if value == b"1":
+        _HOOKS.pop("second")()
+
+
+def test_a_frozen_broker_ends_a_pipeline_that_commits_with_an_error(kafka, warnings):
+    topic = kafka.topic()
+    topic.write(range(3))
+    config = {"group.id": topic.name, "default.api.timeout.ms": 3000}
+    arguments = {"commit_offset_in_finalize": True, "max_records_per_bundle": 1, "retry": 0}
+    freezer = contextlib.ExitStack()
+    _HOOKS["second"] = lambda: freezer.enter_context(kafka.frozen())
+    read = reading(kafka, topic, config, follow=True, **arguments)
+    with freezer, pytest.raises(ConnectionError, match="gave no answer"):
+        elements(lambda p: read(p) | beam.MapTuple(_at_the_second_record))
+    assert any("finalize_checkpoint() failed" in warning for warning in warnings())

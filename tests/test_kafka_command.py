@@ -1,11 +1,14 @@
 """`wellhead kafka`, and what happens to its reader while it runs."""
 
+import contextlib
 import json
 import re
 import signal
 import socket
 import threading
 from pathlib import Path
+
+import pytest
 
 from support import command
 from support.clusters import installed
@@ -63,6 +66,23 @@ def test_start_takes_an_end_or_a_time(kafka):
     topic.write({"value": str(n), "timestamp": n * 1000} for n in (1, 2, 3))
     starts = {"latest": b"", "3000": b"3\n", "1970-01-01T00:00:02Z": b"2\n3\n"}
     assert {start: once(kafka, topic, "--start", start).stdout for start in starts} == starts
+
+
+@pytest.mark.parametrize(
+    ("memory", "counts"), [("--state", b"stored offset counts"), ("--group", b"group's offset")]
+)
+def test_a_start_that_an_offset_overrules_is_warned_of(memory, counts, kafka, tmp_path):
+    topic = kafka.topic()
+    topic.write({"value": str(n), "timestamp": n * 1000} for n in (1, 2, 3, 4))
+
+    def run(*start):
+        done = once(kafka, topic, memory, topic.name, "--records", "1", *start, cwd=tmp_path)
+        return done.stdout, done.stderr.count(counts)
+
+    assert run("--start", "1000") == (b"1\n", 0)
+    assert run("--start", "2000") == (b"2\n", 0)
+    assert run("--start", "1000") == (b"3\n", 1)
+    assert run() == (b"4\n", 0)
 
 
 def test_output_that_fails_is_not_committed(kafka):
@@ -158,6 +178,46 @@ def test_a_broker_restart_in_mid_read_loses_and_repeats_nothing(kafka, tmp_path)
         running.process.kill()
         reading.join()
     assert sorted(lines) == values
+
+
+@contextlib.contextmanager
+def committing_to_a_frozen_broker(kafka, topic, log):
+    """The command has made one commit, and has printed more records since the broker froze."""
+    settings = ["-b", kafka.address, "-g", topic.name, "-X", "default.api.timeout.ms=3000"]
+    topic.write([0])
+    with (
+        open(log, "wb") as errors,
+        command.following("kafka", topic.name, *settings, stderr=errors) as running,
+    ):
+        assert running.lines(1) == ["0"]
+        wait_for(lambda: topic.committed(topic.name) == [1], "the first commit")
+        # It is more than the pipe holds, so its commit waits until the test has read it.
+        topic.write(["x" * 500_000])
+        assert running.process.stdout.read(1) == b"x"
+        with kafka.frozen():
+            assert running.lines(1) == ["x" * 499_999]
+            yield running
+
+
+def test_a_frozen_broker_is_reported_and_a_signal_still_ends_the_command(kafka, tmp_path):
+    with committing_to_a_frozen_broker(kafka, kafka.topic(), tmp_path / "log") as running:
+        for message in ("committing offsets to Kafka failed", "will resume"):
+            wait_for(lambda m=message: m in (tmp_path / "log").read_text(), message)
+        running.process.send_signal(signal.SIGTERM)
+        assert wait_for(running.process.poll, "the command to end") == 143
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_reading_and_commits_carry_on_after_a_commit_got_no_answer(is_killed, kafka, tmp_path):
+    topic, log = kafka.topic(), tmp_path / "log"
+    with committing_to_a_frozen_broker(kafka, topic, log) as running:
+        with kafka.killed() if is_killed else contextlib.nullcontext():
+            wait_for(lambda: "will resume" in log.read_text(), "a retry")
+        kafka.thaw()
+        topic.wait_for_leaders(1)
+        topic.write([2], producer=kafka.producer())
+        assert running.lines(1) == ["2"]
+        wait_for(lambda: topic.committed(topic.name) == [3], "the commits")
 
 
 def test_prefetching_200_partitions_takes_bounded_memory(kafka):

@@ -2,8 +2,9 @@
 
 import contextlib
 import itertools
+import signal
 
-from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
     NewPartitions,
@@ -19,6 +20,11 @@ from support.servers import free_port, server, wait_for
 
 USER, PASSWORD = "reader", "Tr0ub4dor-hush"
 _LOGINS = "org.apache.kafka.common.security"
+_NO_COORDINATOR_YET = (
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+)
 _names = itertools.count()
 
 
@@ -80,6 +86,21 @@ class Broker:
         )
         self.admin = AdminClient(self._quiet)
         self._wait_for_brokers(1)
+        self._wait_for_coordinator()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        """Its connections stay open, and nothing answers on them."""
+        self._process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.thaw()
+
+    def thaw(self):
+        self._process.send_signal(signal.SIGCONT)
+        self._wait_for_brokers(1)
+        self._wait_for_coordinator()
 
     @contextlib.contextmanager
     def killed(self):
@@ -97,6 +118,20 @@ class Broker:
 
         wait_for(are_up, f"{count} broker(s)")
 
+    def _wait_for_coordinator(self):
+        """A broker names itself as the groups' coordinator before it has taken that role up, and
+        Confluent's client does not ask for a group's offsets again after such a refusal."""
+
+        def answers():
+            try:
+                return consumer.committed([TopicPartition("any", 0)], 60)
+            except KafkaException as error:
+                if error.args[0].code() not in _NO_COORDINATOR_YET:
+                    raise
+
+        with contextlib.closing(Consumer({**self._quiet, "group.id": "anyone"})) as consumer:
+            wait_for(answers, "the groups' coordinator")
+
     def _prepare(self):
         """Adds the user, and has Kafka make its own topics while there is only this broker."""
         for mechanism in (ScramMechanism.SCRAM_SHA_256, ScramMechanism.SCRAM_SHA_512):
@@ -104,7 +139,6 @@ class Broker:
                 USER, ScramCredentialInfo(mechanism, 4096), PASSWORD.encode()
             )
             _done(self.admin.alter_user_scram_credentials([user]))
-        self.topic().committed("anyone")
         self.producer(**{"transactional.id": "anyone"}).init_transactions(60)
 
     @contextlib.contextmanager

@@ -117,6 +117,7 @@ impl SourceBinding for Kafka {
             (None, None) => None,
         };
         source.from_group = source.start.is_none();
+        source.is_start_explicit = source.start.is_some();
         (source.follow, source.commit, source.headers) =
             (settings.follow, settings.commit, settings.with_metadata);
         source.time = match settings.policy.as_str() {

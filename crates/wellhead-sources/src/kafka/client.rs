@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use rdkafka::consumer::{CommitMode, Consumer};
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::metadata::Metadata;
 use rdkafka::types::RDKafkaErrorCode as Code;
@@ -264,12 +264,15 @@ impl Client {
     }
 
     pub(super) fn commit(&self, offsets: &Offsets) -> Result<()> {
-        let committed =
-            list_of(offsets).and_then(|list| self.queue.consumer().commit(&list, CommitMode::Sync));
+        let timeout = self.properties.timeout;
+        let committed = list_of(offsets).and_then(|list| self.queue.commit(&list, timeout));
         committed.map_err(|error| match error.rdkafka_error_code() {
             Some(Code::UnknownMemberId) => misconfigured(
                 "Kafka refused the offsets, because other consumers are members of the group. Give this read a group.id of its own.",
             ),
+            Some(Code::OperationTimedOut | Code::WaitingForCoordinator) => {
+                self.unreachable(Contact::Again, &"committing offsets to Kafka failed")
+            }
             _ => failure("committing offsets to Kafka", &error),
         })
     }

@@ -3,6 +3,7 @@
 mod client;
 mod commit;
 mod mark;
+mod overruled;
 mod partition;
 mod properties;
 mod queue;
@@ -56,6 +57,10 @@ pub struct KafkaSource {
     pub from_group: bool,
     /// Where it starts otherwise. With `None` that is up to `auto.offset.reset`.
     pub start: Option<Start>,
+    /// Whether the user asked for [`Start::Earliest`], which may also be a program's default. If so,
+    /// a stored offset that counts instead is warned of, as for any other start.
+    #[doc(hidden)]
+    pub is_start_explicit: bool,
     /// With `false` the read ends once it has all that was there when it began.
     pub follow: bool,
     /// Whether acknowledgements commit offsets to `group.id`.
@@ -104,6 +109,7 @@ impl KafkaSource {
             properties: BTreeMap::new(),
             from_group: true,
             start: None,
+            is_start_explicit: false,
             follow: true,
             commit: false,
             headers: true,
@@ -193,10 +199,12 @@ impl UnboundedSource for KafkaSource {
                 share,
                 starts.as_ref().map(|all| all.within(share)),
             ))?);
-            Ok(Self {
+            let split = Self {
                 split,
                 ..self.clone()
-            })
+            };
+            overruled::begin_run(&split);
+            Ok(split)
         };
         (0..of).map(|index| split(Share { index, of })).collect()
     }

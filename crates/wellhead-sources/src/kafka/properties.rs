@@ -294,7 +294,7 @@ impl Properties {
             "message.max.bytes",
             fetched.unwrap_or(0).clamp(1000, 1_000_000).to_string(),
         );
-        // This is how long a commit waits for the group's coordinator.
+        // This is how long librdkafka keeps a commit for a group that has no coordinator.
         native.set("session.timeout.ms", millis.to_string());
         native.set_log_level(RDKafkaLogLevel::Warning);
         let timeout = Duration::from_millis(millis.into());

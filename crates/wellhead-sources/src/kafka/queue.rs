@@ -1,27 +1,33 @@
-//! Takes events from librdkafka's queue.
+//! Takes events from librdkafka's queue, and commits and closes within a time limit.
 //!
 //! The `rdkafka` crate's own `poll` does not say at which topic and offset a partition ends or fails,
-//! and panics on a header name that is not UTF-8. So this calls the C library itself.
+//! and panics on a header name that is not UTF-8. Its commit and its `Drop` wait for as long as a
+//! broker is silent. So this calls the C library itself.
 
 #![allow(unsafe_code)]
 
 use std::borrow::Cow;
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::Duration;
 
 use rdkafka::bindings as c;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::KafkaError;
+use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
-use rdkafka::{ClientConfig, ClientContext};
+use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 use wellhead_core::Result;
 
 use super::mark::PartitionId;
 use super::{RecordTime, misconfigured};
 
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+/// Closing needs no broker, but joins threads that may be waiting for a name server.
+const LONGEST_CLOSE: Duration = Duration::from_secs(2);
 
 /// Drops what is left in the queue of a consumer that closes.
 pub(super) struct Quiet;
@@ -36,7 +42,9 @@ impl ConsumerContext for Quiet {}
 /// A consumer, and the queue of all its records and errors.
 pub(super) struct Queue {
     handle: NonNull<c::rd_kafka_queue_t>,
-    consumer: BaseConsumer<Quiet>,
+    consumer: ManuallyDrop<BaseConsumer<Quiet>>,
+    /// Whether a commit has run out of time. librdkafka may still be trying it.
+    has_abandoned_commit: AtomicBool,
 }
 
 // SAFETY: librdkafka's queues have locks of their own.
@@ -100,7 +108,11 @@ impl Queue {
         // SAFETY: the client is alive, and `drop` releases the handle before it.
         let handle = unsafe { c::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let handle = NonNull::new(handle).ok_or_else(|| failed(&"it has no queue"))?;
-        Ok(Self { handle, consumer })
+        Ok(Self {
+            handle,
+            consumer: ManuallyDrop::new(consumer),
+            has_abandoned_commit: AtomicBool::new(false),
+        })
     }
 
     pub(super) fn consumer(&self) -> &BaseConsumer<Quiet> {
@@ -134,6 +146,32 @@ impl Queue {
         }
     }
 
+    /// Commits `offsets` to the group, and waits for the answer for no longer than `wait`.
+    pub(super) fn commit(&self, offsets: &TopicPartitionList, wait: Duration) -> KafkaResult<()> {
+        let client = self.consumer.client().native_ptr();
+        let millis = i32::try_from(wait.as_millis()).unwrap_or(i32::MAX);
+        // SAFETY: the client is alive, and the request copies the list. It has a reference of its
+        // own to the queue, so an answer that comes after the queue is destroyed is dropped.
+        let code = unsafe {
+            let answers = c::rd_kafka_queue_new(client);
+            let sent =
+                c::rd_kafka_commit_queue(client, offsets.ptr(), answers, None, ptr::null_mut());
+            let code = match sent {
+                NO_ERROR => NonNull::new(c::rd_kafka_queue_poll(answers, millis))
+                    .map(|event| OwnedEvent(event, PhantomData).fault().code),
+                refused => Some(refused.into()),
+            };
+            c::rd_kafka_queue_destroy(answers);
+            code
+        };
+        self.has_abandoned_commit
+            .fetch_or(code.is_none(), Ordering::Relaxed);
+        match code.unwrap_or(RDKafkaErrorCode::OperationTimedOut) {
+            RDKafkaErrorCode::NoError => Ok(()),
+            code => Err(KafkaError::ConsumerCommit(code)),
+        }
+    }
+
     /// Where the last fetch said that the partition ends, open transactions included. It is
     /// negative before the first.
     pub(super) fn high_watermark(&self, id: &PartitionId) -> i64 {
@@ -155,10 +193,37 @@ impl Queue {
     }
 }
 
+/// An orderly close waits for every commit, which librdkafka tries for minutes. One that got
+/// through that late would also move the group back, behind the commits of the next reader.
+fn destroy_without_commits(consumer: ManuallyDrop<BaseConsumer<Quiet>>) {
+    let client = consumer.client().native_ptr();
+    // SAFETY: the client is ours, and its wrapper is neither used again nor dropped. That leaks the
+    // wrapper's few hundred bytes.
+    unsafe { c::rd_kafka_destroy_flags(client, c::RD_KAFKA_DESTROY_F_NO_CONSUMER_CLOSE) }
+}
+
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: the handle is ours, and the consumer is dropped only after this.
-        unsafe { c::rd_kafka_queue_destroy(self.handle.as_ptr()) }
+        // SAFETY: both are ours and are not used again, and the consumer goes only after the handle.
+        let consumer = unsafe {
+            c::rd_kafka_queue_destroy(self.handle.as_ptr());
+            ManuallyDrop::take(&mut self.consumer)
+        };
+        // If no thread can be started, it is leaked rather than waited for.
+        let consumer = ManuallyDrop::new(consumer);
+        let has_abandoned_commit = *self.has_abandoned_commit.get_mut();
+        let (closing, closed) = mpsc::channel::<()>();
+        let close = move || {
+            match has_abandoned_commit {
+                true => destroy_without_commits(consumer),
+                false => drop(ManuallyDrop::into_inner(consumer)),
+            }
+            drop(closing);
+        };
+        let thread = std::thread::Builder::new().name("wellhead-close".into());
+        if thread.spawn(close).is_ok() {
+            let _ = closed.recv_timeout(LONGEST_CLOSE);
+        }
     }
 }
 

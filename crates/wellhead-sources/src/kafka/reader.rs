@@ -14,7 +14,7 @@ use super::partition::{IN_FLIGHT, Partition};
 use super::queue::{Event, Fault, Message};
 use super::survey::{Failure, Survey, Surveyor, Surveys};
 use super::topic_ids::TopicIds;
-use super::{KafkaRecord, KafkaSource, TimePolicy, now, start};
+use super::{KafkaRecord, KafkaSource, TimePolicy, now, overruled, start};
 
 /// A chunk ends once it holds this much, however few records that is.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -92,7 +92,7 @@ impl KafkaReader {
             })?,
         };
         let own = mark.take(|topic| subscription.covers(topic));
-        let mut starts = own.0.clone();
+        let (offsets, mut starts) = (own.0.clone(), own.0.clone());
         if has_mark {
             let fixed = fixed.map(|fixed| fixed.offsets).unwrap_or_default();
             starts.retain(|id, offset| fixed.get(id) == Some(offset));
@@ -111,6 +111,7 @@ impl KafkaReader {
                 outcome => outcome,
             }
         })?;
+        overruled::warn(source, &client, &offsets, has_mark);
         let commits = client.properties.commit.then(|| {
             let settled = start::uncommitted(source, &client, starts)?;
             Ok(Commits::new(Arc::clone(&client), settled))

@@ -44,8 +44,8 @@ pub(super) fn ask(queue: &Queue, topics: &BTreeSet<&str>, wait: Duration) -> Res
         c::rd_kafka_AdminOptions_set_request_timeout(options, millis, ptr::null_mut(), 0);
         let answers = c::rd_kafka_queue_new(client);
         c::rd_kafka_DescribeTopics(client, asked, options, answers);
-        // The request's own timeout is an answer too.
-        let event = c::rd_kafka_queue_poll(answers, -1);
+        // The request's own timeout is an answer too, and should come first.
+        let event = c::rd_kafka_queue_poll(answers, millis + 1000);
         let ids = (!event.is_null()).then(|| {
             let ids = ids_in(event);
             c::rd_kafka_event_destroy(event);
