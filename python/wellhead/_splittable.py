@@ -154,6 +154,8 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
     def restriction_coder(self) -> coders.Coder:
         if submission := _beam.submission():
             _submission.refuse_bundle_based(submission)
+            _beam.lift_stream_deadline(submission.runner)
+            _beam.release_finished_bundles(submission.runner)
             graph = Graph(submission.pipeline)
             if step := graph.step_of(self):
                 # Two runs of one pipeline object may share a worker, but not its caches.
