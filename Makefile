@@ -52,10 +52,9 @@ bench: build
 	@$(BIN)/pip install --quiet -r requirements-bench.txt
 	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/run.py $(ARGS)
 
-# It takes over an hour.
+# It takes an hour and a half. ARGS go to benchmarks/memory.py, such as ARGS=jobs.
 bench-memory: build
-	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/memory.py files
-	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/memory.py soak
+	@PYTHONPATH=scripts:tests $(BIN)/python benchmarks/memory.py $(ARGS)
 
 # It needs nightly Rust and `cargo install cargo-fuzz`.
 SECONDS ?= 120

@@ -1,13 +1,17 @@
-"""The command's memory: with a million files, and over a long run of each source."""
+"""Memory: the command's with a million files and over a long run, and that of endless pipelines."""
 
 import argparse
 import contextlib
 import itertools
 import os
 import re
+import signal
 import subprocess
+import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import engines
@@ -15,6 +19,9 @@ import matches
 from measure import Command
 from support.command import COMMAND
 from support.kafka import Broker
+
+# A pipeline whose processes hold more than this ends the run.
+MOST_MEGABYTES = 2000
 
 
 def million_files(folder: Path) -> None:
@@ -25,13 +32,19 @@ def million_files(folder: Path) -> None:
         print(f"The {run} run: {sample.cpu:.1f} s of CPU, {sample.peak_bytes / 1e6:.0f} MB")
 
 
+def _megabytes(process: int, kinds: str = "VmRSS") -> float:
+    status = Path(f"/proc/{process}/status").read_text()
+    return sum(map(int, re.findall(rf"(?:{kinds}):\s*(\d+)", status))) * 1024 / 1e6
+
+
+def _descriptors(process: int) -> int:
+    return len(os.listdir(f"/proc/{process}/fd"))
+
+
 def _use(process: subprocess.Popen[bytes]) -> str:
     if process.poll() is not None:
         raise RuntimeError(f"{process.args} has ended")
-    kilobytes = re.findall(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[0]
-    return (
-        f"{int(kilobytes) * 1024 / 1e6:.1f} MB, {len(os.listdir(f'/proc/{process.pid}/fd'))} open"
-    )
+    return f"{_megabytes(process.pid):.1f} MB, {_descriptors(process.pid)} open"
 
 
 def soak(folder: Path, minutes: float) -> None:
@@ -68,16 +81,112 @@ def soak(folder: Path, minutes: float) -> None:
                     return
 
 
+def _children(process: int) -> list[int]:
+    children = []
+    for listing in Path(f"/proc/{process}/task").glob("*/children"):
+        # A thread may end meanwhile.
+        with contextlib.suppress(OSError):
+            children += map(int, listing.read_text().split())
+    return children
+
+
+@dataclass(frozen=True)
+class _Job:
+    name: str
+    folder: Path
+    timer: subprocess.Popen[bytes]
+
+    def processes(self) -> list[int]:
+        """Python's, and then that of the Prism which it has started."""
+        if self.timer.poll() is not None:
+            raise RuntimeError(f"{self.name} has ended:\n{(self.folder / 'log').read_text()}")
+        python = _children(self.timer.pid)
+        return python + [prism for parent in python for prism in _children(parent)]
+
+    def check(self) -> None:
+        # A helper of Beam's start may end meanwhile.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if sum(map(_megabytes, self.processes())) > MOST_MEGABYTES:
+                raise RuntimeError(f"{self.name} holds more than {MOST_MEGABYTES} MB")
+
+    def cells(self) -> list[str]:
+        # The kernel takes pages of mapped files back as it likes, which would hide growth.
+        uses = [
+            [f"{_megabytes(one, 'RssAnon|VmSwap'):.1f}", str(_descriptors(one))]
+            for one in self.processes()
+        ]
+        python, prism, *_ = [*uses, ["", ""], ["", ""]]
+        state = sum(file.stat().st_size for file in self.folder.glob("state.db"))
+        records = (self.folder / "out").stat().st_size
+        return [self.name, *python, *prism, f"{state / 1e3:,.0f}", f"{records:,}"]
+
+
+@contextlib.contextmanager
+def _started(job: str, runner: str, log: Path, minutes: float) -> Iterator[_Job]:
+    folder = log.parent / f"{job}-{runner}"
+    folder.mkdir()
+    program = [sys.executable, Path(__file__).with_name("endless_jobs.py")]
+    flags = [f"--runner={runner}"]
+    if runner == "PrismRunner":
+        flags += [f"--prism_location={engines.prism()}", "--streaming"]
+    # `timeout` ends the whole process group, even if this program is killed.
+    limit = ["timeout", "--signal=KILL", f"{minutes + 2}m"]
+    line = [*limit, *program, job, log, folder / "state.db", *flags]
+    with (
+        open(folder / "out", "wb") as out,
+        open(folder / "log", "wb") as errors,
+        subprocess.Popen(line, stdout=out, stderr=errors, process_group=0) as timer,
+    ):
+        try:
+            yield _Job(f"{job} on {runner}", folder, timer)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(timer.pid, signal.SIGKILL)
+
+
+def jobs(folder: Path, minutes: float) -> None:
+    """Each second brings 100 lines and a key. The log is rotated each minute."""
+    log = folder / "app.log"
+    log.touch()
+    pairs = [*itertools.product(["watch", "tail"], ["FnApiRunner", "PrismRunner"])]
+    with contextlib.ExitStack() as running:
+        started = [
+            running.enter_context(_started(job, runner, log, minutes))
+            for job, runner in [*pairs, ("windows", "PrismRunner")]
+        ]
+        print("| Minute | Job | Python's MB | Open | Prism's MB | Open | State's kB | Records |")
+        print("|---" * 8 + "|", flush=True)
+        began, shown = time.monotonic(), 0
+        for second in itertools.count(1):
+            if second % 60 == 0:
+                log.rename(folder / "app.log.1")
+            with open(log, "a") as lines:
+                lines.writelines(f"line {second} {n} {'x' * 80}\n" for n in range(100))
+            time.sleep(max(0, began + second - time.monotonic()))
+            for job in started:
+                job.check()
+            if (elapsed := (time.monotonic() - began) / 60) >= minutes * (shown + 1) / 10:
+                shown += 1
+                for job in started:
+                    print(f"| {elapsed:.0f} | {' | '.join(job.cells())} |", flush=True)
+                if shown == 10:
+                    return
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["files", "soak"])
-    parser.add_argument("--minutes", type=float, default=60)
+    parser.add_argument("what", nargs="?", choices=["files", "soak", "jobs"], help="by default all")
+    parser.add_argument("--minutes", type=float, help="by default 60 for soak, and 20 for jobs")
     arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as folder:
-        if arguments.what == "files":
-            million_files(Path(folder))
-        else:
-            soak(Path(folder), arguments.minutes)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    runs = {
+        "files": million_files,
+        "soak": lambda folder: soak(folder, arguments.minutes or 60),
+        "jobs": lambda folder: jobs(folder, arguments.minutes or 20),
+    }
+    for name in [arguments.what] if arguments.what else runs:
+        with tempfile.TemporaryDirectory() as folder:
+            runs[name](Path(folder))
 
 
 if __name__ == "__main__":
