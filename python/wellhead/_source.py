@@ -43,7 +43,7 @@ class UnboundedReader:
         raise not_implemented(self, "advance")
 
     def get_current(self) -> Any:
-        """The current record. The reader must not change it afterwards."""
+        """The current record. It is emitted as it is now, so the reader may reuse its objects."""
         raise not_implemented(self, "get_current")
 
     def get_current_timestamp(self) -> TimestampLike:

@@ -66,14 +66,6 @@ class ReaderAdapter:
             warn_throttled(("answer", type(self.reader)), f"{message}. It is taken as no data.")
         return bool(answer)
 
-    def warn_of_reuse(self) -> None:
-        message = (
-            f"{result_of(self.reader, 'get_current')} was the same object twice in a row. If the "
-            "reader changed it in between, the earlier record was emitted with the later contents. "
-            "Return a new object for each record."
-        )
-        warn_throttled(("reuse", type(self.reader)), message)
-
     def event_time(self, time: object) -> int:
         method = "read_batch" if self.in_batches else "get_current_timestamp"
         return timestamp_micros(time, f"the timestamp in {result_of(self.reader, method)}")

@@ -127,6 +127,13 @@ pub trait UnboundedReader {
         Ok(None)
     }
 
+    /// Whether the records of the last `read` share memory with the reader, as Python's may. No
+    /// other call should then come before they are emitted.
+    #[doc(hidden)]
+    fn has_lent(&self) -> bool {
+        false
+    }
+
     /// Releases what the reader holds. Its acknowledgements may still run afterwards.
     fn close(&mut self) -> Result<()> {
         Ok(())

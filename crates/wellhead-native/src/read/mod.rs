@@ -1,6 +1,7 @@
 //! UnboundedSource, for the Python DoFn.
 
 mod helpers;
+mod snapshot;
 mod source;
 mod start;
 mod stepper;

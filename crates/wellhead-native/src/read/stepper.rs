@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyFloat, PyInt, PyString, PyTuple};
 use rustix::time::{ClockId, clock_gettime};
 use wellhead_core::Timestamped;
 use wellhead_core::read::Budget;
 
+use super::snapshot::Snapshots;
 use crate::event_times::EventTimes;
 
 pub(super) struct Stepper {
@@ -25,10 +25,10 @@ pub(super) struct Stepper {
     in_batches: bool,
     /// Whether records are handed on as `(id, record)`.
     with_ids: bool,
-    last_record: Option<Py<PyAny>>,
-    /// A reader that refills one object must have each record emitted before it reads the next.
-    /// A turn's first chunk is one record, so that is noticed before it does harm.
-    reuses_records: bool,
+    snapshots: Snapshots,
+    /// Whether the last chunk holds a record that could not be copied. The chunk has to be emitted
+    /// before the reader is called again.
+    pub(super) has_lent: bool,
 }
 
 /// It is right to a few milliseconds, and cheap enough to read for each record.
@@ -38,15 +38,6 @@ fn roughly_now() -> Duration {
     #[cfg(not(target_os = "linux"))]
     let now = clock_gettime(ClockId::Monotonic);
     now.try_into().unwrap_or_default()
-}
-
-fn is_immutable(value: &Bound<'_, PyAny>) -> bool {
-    value.is_none()
-        || value.is_instance_of::<PyString>()
-        || value.is_instance_of::<PyBytes>()
-        || value.is_instance_of::<PyInt>()
-        || value.is_instance_of::<PyFloat>()
-        || value.is_instance_of::<PyTuple>()
 }
 
 impl Stepper {
@@ -59,8 +50,8 @@ impl Stepper {
             has_moved: false,
             in_batches: adapter.getattr("in_batches")?.extract()?,
             with_ids: adapter.getattr("with_ids")?.extract()?,
-            last_record: None,
-            reuses_records: false,
+            snapshots: Snapshots::new(adapter.py())?,
+            has_lent: false,
         })
     }
 
@@ -86,13 +77,15 @@ impl Stepper {
         batch: &mut Vec<Timestamped<Py<PyAny>>>,
         budget: Budget,
     ) -> PyResult<bool> {
+        self.has_lent = false;
         if self.in_batches {
             let records = self
                 .adapter
                 .bind(py)
                 .call_method1("read_batch", (budget.records,))?;
-            for (value, time) in records.extract::<Vec<(Py<PyAny>, Bound<'_, PyAny>)>>()? {
-                let timestamp = self.times.read(time)?;
+            for (mut value, time) in records.extract::<Vec<(Bound<'_, PyAny>, _)>>()? {
+                self.has_lent = self.has_lent || !self.snapshots.take(&mut value)?;
+                let (value, timestamp) = (value.unbind(), self.times.read(time)?);
                 batch.push(Timestamped { value, timestamp });
             }
             return Ok(batch.is_empty());
@@ -104,23 +97,18 @@ impl Stepper {
             }
             self.has_moved = true;
             let reader = self.reader.bind(py);
-            let mut value = reader.call_method0(intern!(py, "get_current"))?.unbind();
+            let mut value = reader.call_method0(intern!(py, "get_current"))?;
+            self.has_lent = !self.snapshots.take(&mut value)?;
+            let mut value = value.unbind();
             let time = reader.call_method0(intern!(py, "get_current_timestamp"))?;
             let timestamp = self.times.read(time)?;
-            let last = self.last_record.replace(value.clone_ref(py));
-            if last.is_some_and(|last| last.is(&value)) && !is_immutable(value.bind(py)) {
-                self.reuses_records = true;
-                if !batch.is_empty() {
-                    self.adapter.call_method0(py, "warn_of_reuse")?;
-                }
-            }
             if self.with_ids {
                 value = self
                     .adapter
                     .call_method1(py, intern!(py, "with_id"), (value,))?;
             }
             batch.push(Timestamped { value, timestamp });
-            if self.reuses_records || roughly_now() >= until {
+            if self.has_lent || roughly_now() >= until {
                 break;
             }
         }
