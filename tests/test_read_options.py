@@ -189,6 +189,35 @@ def test_a_bounded_read_that_never_gets_through_fails(bound, journal):
         elements(read(Source([[Fail(times=math.inf)]], journal), 0.05, **bound))
 
 
+class Outage(Reader):
+    """Once the journal says so, `start` takes that long and fails. Marks need no connection."""
+
+    def start(self):
+        for seconds in self.source.journal.values("down"):
+            time.sleep(seconds)
+            raise ConnectionError("the source is down")
+        return super().start()
+
+
+@pytest.mark.parametrize("seconds", [0, 1.2])
+@pytest.mark.parametrize("counted", [{}, {"max_num_records": 5}])
+def test_a_timed_read_with_a_stored_mark_fails_if_the_source_is_down_throughout(
+    counted, seconds, journal, state
+):
+    source = Source([records("ab")], journal, Outage)
+    assert elements(read(source, max_num_records=1, state=state)) == ["a"]
+    journal.write("down", seconds)
+    with pytest.raises(ConnectionError, match="the source is down"):
+        elements(read(source, 0.05, max_read_time=1, state=state, **counted))
+
+
+@pytest.mark.parametrize("counted", [{}, {"max_num_records": 5}])
+def test_a_timed_read_that_has_got_through_ends_quietly_in_an_outage(counted, journal, state):
+    source = Source([[Record("a"), Idle(), Fail(times=math.inf)]], journal)
+    assert elements(read(source, max_num_records=1, state=state)) == ["a"]
+    assert elements(read(source, 0.05, max_read_time=1, state=state, **counted)) == []
+
+
 @pytest.mark.parametrize("bound", [{}, {"max_num_records": 120}])
 def test_a_reader_that_fails_after_every_fifty_records_still_gets_through(bound):
     class RateLimited(Reader):

@@ -171,6 +171,30 @@ fn what_format_1_stored_opens_whole() {
     assert_eq!(ids.admit(&["a", "b"], now, Duration::ZERO), [false, true]);
 }
 
+#[test]
+fn a_stored_timed_read_remembers_that_it_never_got_through() {
+    let (error, end) = (
+        Error::new(ErrorKind::Transient, ""),
+        Timestamp::from_micros(TIME),
+    );
+    let retry = |from: &ReadRestriction, records, now| match from {
+        ReadRestriction::Reading(from) => {
+            from.retry(&error, records, Duration::MAX, now, Ticket(3))
+        }
+        _ => unreachable!(),
+    };
+    let early = end - Duration::from_secs(60);
+    let unanswered = retry(&read(), 0, early).unwrap();
+    let stored = std::fs::read("tests/format-1/unanswered").unwrap();
+    assert_eq!(unanswered.encode().unwrap(), stored);
+    let restored = ReadRestriction::decode(&stored).unwrap();
+    assert_eq!(restored, unanswered);
+    assert_eq!(retry(&restored, 0, end), None);
+
+    let answered = retry(&restored, 1, early).unwrap();
+    assert!(retry(&answered, 0, end).is_some());
+}
+
 proptest! {
     #![proptest_config(seeded::config())]
 

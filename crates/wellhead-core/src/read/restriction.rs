@@ -50,6 +50,10 @@ pub struct Reading {
     failing: Option<Failing>,
     /// How many records the last turn emitted before it failed.
     repeating: usize,
+    /// Whether a timed read has taken turns, and none of them got through to the source. It is
+    /// stored after the rest, and only if it is set.
+    #[serde(skip)]
+    is_unanswered: bool,
 }
 
 /// What a turn read, and what its reader then said.
@@ -82,6 +86,7 @@ impl ReadRestriction {
             bounds,
             failing: None,
             repeating: 0,
+            is_unanswered: false,
         })
     }
 
@@ -147,19 +152,38 @@ impl ReadRestriction {
     pub fn encode(&self) -> Result<Vec<u8>> {
         let mut writer = Writer::new(Kind::Read);
         writer.put(self)?;
+        if matches!(self, Self::Reading(reading) if reading.is_unanswered) {
+            writer.put(&true)?;
+        }
         Ok(writer.finish())
     }
 
     /// Reads what [`Self::encode`] wrote.
     pub fn decode(bytes: &[u8]) -> Result<Self> {
         let mut reader = Reader::open(Kind::Read, bytes)?;
-        let restriction = reader.take()?;
+        let mut restriction = reader.take()?;
+        if let Self::Reading(reading) = &mut restriction {
+            // A byte that is no flag stays behind, and is refused below.
+            reading.is_unanswered = reader.take().unwrap_or(false);
+        }
         reader.finish()?;
         Ok(restriction)
     }
 }
 
 impl Reading {
+    /// Whether this is a timed read that has not got through to its source in this run. A mark does
+    /// not tell: it may be an earlier run's. Only an initial restriction is due at the minimum.
+    fn awaits_answer(&self) -> bool {
+        self.is_unanswered || (self.bounds.until.is_some() && self.resume.due == Timestamp::MIN)
+    }
+
+    /// Whether nothing more may be read. A timed read that has not got through is tried once more,
+    /// however late its turn comes, so that a source which is down is an error.
+    pub fn is_over(&self, now: Timestamp) -> bool {
+        self.bounds.records == Some(0) || (self.bounds.reached(now) && !self.awaits_answer())
+    }
+
     /// The limits of the next turn. After a failure it checkpoints where the failed one had got
     /// to, so that a reader that fails in every turn still moves on.
     pub fn narrow(&self, limits: ReadLimits, now: Timestamp) -> ReadLimits {
@@ -179,17 +203,22 @@ impl Reading {
         ticket: Ticket,
     ) -> ReadRestriction {
         let bounds = self.bounds.less(progress.records);
+        // A first turn may only say where the reader starts, without asking its source.
+        let is_unanswered =
+            self.awaits_answer() && progress.records == 0 && progress.status == ReadStatus::More;
+        let is_untried = is_unanswered && !self.is_unanswered && !self.is_over(now);
         let due = match progress.status {
             ReadStatus::Idle if !bounds.reached(now) => {
                 bounds.end().min(now + limits.poll_interval)
             }
-            ReadStatus::More if !bounds.reached(now) => now,
+            ReadStatus::More if is_untried || !bounds.reached(now) => now,
             _ => return ReadRestriction::Finished,
         };
         // A reader may report the maximum while it still hands out its last records. Taking it
         // now would close every window before them.
         let watermark = Some(progress.watermark).filter(|&watermark| watermark < Timestamp::MAX);
         ReadRestriction::Reading(Self {
+            is_unanswered,
             resume: (self.resume).next(ticket, due, watermark.unwrap_or(Timestamp::MIN)),
             mark: progress.mark,
             backlog: progress.backlog,
@@ -216,7 +245,8 @@ impl Reading {
         }
         let (failing, due) = Failing::after(self.failing, limit, now, ticket)?;
         // A timed read that never got through must not pass for one that found nothing.
-        if self.mark.is_none() && due >= self.bounds.end() {
+        let is_unanswered = self.awaits_answer() && records == 0;
+        if (is_unanswered || self.mark.is_none()) && due >= self.bounds.end() {
             return None;
         }
         Some(ReadRestriction::Reading(Self {
@@ -224,6 +254,7 @@ impl Reading {
             bounds: self.bounds.less(records),
             failing: Some(failing),
             repeating: records,
+            is_unanswered,
             ..self.clone()
         }))
     }

@@ -38,6 +38,10 @@ pub struct RetryingReader<S: UnboundedSource> {
     /// The size of the chunk that failed last, so that a reader that always fails still moves on.
     most_records: usize,
     got_through: bool,
+    /// The last error, while the split has never got through.
+    unanswered: Option<String>,
+    /// Whether records were handed out that no mark lies after yet, because the reader lent them.
+    owes_mark: bool,
     mark: Option<Vec<u8>>,
     watermark: Timestamp,
     backlog: Option<u64>,
@@ -55,6 +59,8 @@ impl<S: UnboundedSource + Clone> UnboundedSource for Retrying<S> {
             failing: None,
             most_records: usize::MAX,
             got_through: false,
+            unanswered: None,
+            owes_mark: false,
             mark,
             watermark: Timestamp::MIN,
             backlog: None,
@@ -86,7 +92,24 @@ impl<S: UnboundedSource> RetryingReader<S> {
         Ok(())
     }
 
-    /// Moves the records from `chunk` to `batch` once a mark lies after them.
+    fn take_progress(&mut self) -> Result<()> {
+        let reader = self.reader()?;
+        (self.watermark, self.backlog) = (reader.watermark()?, reader.backlog()?);
+        Ok(())
+    }
+
+    /// A failure of this mark is not retried: its records are out, and would be counted twice.
+    fn take_owed_mark(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.owes_mark) {
+            self.take_mark()?;
+            if let Err(error) = self.take_progress() {
+                self.back_off(error, 0)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Moves the records from `chunk` to `batch` once a mark lies after them, or is owed.
     fn read_and_mark(
         &mut self,
         batch: &mut Vec<Timestamped<Record<S>>>,
@@ -97,11 +120,18 @@ impl<S: UnboundedSource> RetryingReader<S> {
         let most = self.mark.as_ref().map_or(1, |_| self.most_records);
         let records = budget.records.min(most);
         let status = self.reader()?.read(chunk, Budget { records, ..budget })?;
-        self.take_mark()?;
-        self.got_through = true;
+        self.owes_mark = self.reader()?.has_lent();
+        if !self.owes_mark {
+            self.take_mark()?;
+        }
+        // A reader may say where it starts without asking its source.
+        if !chunk.is_empty() || status != ReadStatus::More {
+            (self.got_through, self.unanswered) = (true, None);
+        }
         batch.append(chunk);
-        let reader = self.reader()?;
-        (self.watermark, self.backlog) = (reader.watermark()?, reader.backlog()?);
+        if !self.owes_mark {
+            self.take_progress()?;
+        }
         Ok(status)
     }
 
@@ -117,6 +147,7 @@ impl<S: UnboundedSource> RetryingReader<S> {
             return Err(error);
         }
         self.most_records = records.max(1);
+        self.unanswered = (!self.got_through).then(|| error.to_string());
         (self.split.on_retry)(error);
         Ok(ReadStatus::Idle)
     }
@@ -134,6 +165,7 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         if self.split.limit.is_zero() {
             return self.reader()?.read(batch, budget);
         }
+        self.take_owed_mark()?;
         if self.failing.is_some_and(|(_, due)| now() < due) {
             return Ok(ReadStatus::Idle);
         }
@@ -151,6 +183,7 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         if self.split.limit.is_zero() {
             return self.reader()?.watermark();
         }
+        self.take_owed_mark()?;
         Ok(self.watermark)
     }
 
@@ -158,12 +191,23 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         if self.split.limit.is_zero() {
             return self.reader()?.backlog();
         }
+        self.take_owed_mark()?;
         Ok(self.backlog)
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
         if self.split.limit.is_zero() {
             self.take_mark()?;
+        }
+        self.take_owed_mark()?;
+        // The next try was due in time, but other work has taken that time up.
+        if let Some(why) = self
+            .unanswered
+            .as_ref()
+            .filter(|_| now() >= self.split.last_try)
+        {
+            let message = format!("max_read_time ended before a split could be read: {why}");
+            return Err(Error::new(ErrorKind::Transient, message));
         }
         Ok(Checkpoint::new(
             self.mark.clone(),
