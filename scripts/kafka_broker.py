@@ -3,6 +3,7 @@
 Topics are created on first use. Its data is deleted when it ends.
 """
 
+import atexit
 import contextlib
 import signal
 import socket
@@ -17,12 +18,20 @@ from pathlib import Path
 import engines
 
 PORT = 19092
+_held_ports = contextlib.ExitStack()
+atexit.register(_held_ports.close)
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    """A port for a server, which the kernel gives to nothing else while this process lives.
+
+    A server takes seconds to start, and may be killed and started again. So the port stays bound
+    here, in a way that lets a server listen on it.
+    """
+    holder = _held_ports.enter_context(socket.socket())
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return int(holder.getsockname()[1])
 
 
 def settings_of(folder: Path, listeners: Mapping[str, int]) -> dict[str, object]:
