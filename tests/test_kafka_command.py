@@ -83,6 +83,7 @@ def test_a_start_that_an_offset_overrules_is_warned_of(memory, counts, kafka, tm
     assert run("--start", "2000") == (b"2\n", 0)
     assert run("--start", "1000") == (b"3\n", 1)
     assert run() == (b"4\n", 0)
+    assert run("--start", "earliest") == (b"", 1)
 
 
 def test_output_that_fails_is_not_committed(kafka):

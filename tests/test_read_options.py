@@ -212,6 +212,21 @@ def test_a_timed_read_with_a_stored_mark_fails_if_the_source_is_down_throughout(
 
 
 @pytest.mark.parametrize("counted", [{}, {"max_num_records": 5}])
+@pytest.mark.parametrize("with_state", [False, True])
+def test_so_does_one_whose_first_turn_comes_after_its_end(counted, with_state, journal, state):
+    source = Source([[Fail(times=math.inf)]], journal)
+    with pytest.raises(ConnectionError, match="on purpose"):
+        elements(read(source, max_read_time=1e-6, state=state if with_state else None, **counted))
+
+
+@pytest.mark.parametrize("counted", [{}, {"max_num_records": 5}])
+def test_so_does_one_whose_retry_is_crowded_out_by_another_split(counted, journal):
+    source = Source([[Fail(times=math.inf)], [Block(2), Idle(math.inf)]], journal)
+    with pytest.raises(ConnectionError, match="on purpose"):
+        elements(read(source, 0.05, max_read_time=1.5, **counted))
+
+
+@pytest.mark.parametrize("counted", [{}, {"max_num_records": 5}])
 def test_a_timed_read_that_has_got_through_ends_quietly_in_an_outage(counted, journal, state):
     source = Source([[Record("a"), Idle(), Fail(times=math.inf)]], journal)
     assert elements(read(source, max_num_records=1, state=state)) == ["a"]

@@ -161,6 +161,9 @@ class Refilling(Reader):
 
 
 class WipedByMarks(Refilling):
+    def get_split_backlog_bytes(self):
+        self.wipe()
+
     def get_watermark(self):
         self.wipe()
         return super().get_watermark()
@@ -229,12 +232,14 @@ def test_each_shape_of_record_is_emitted_as_it_was(shape, warnings):
     assert warnings() == []
 
 
-@pytest.mark.parametrize("shape", ["in a dict"])
+@pytest.mark.parametrize("shape", ["in a dict", "memoryview"])
 @pytest.mark.parametrize("reader", [WipedByMarks, InBatches])
 @pytest.mark.parametrize("bound", [{}, {"max_num_records": 30}])
-def test_a_mark_does_not_change_a_record(shape, reader, bound):
+@pytest.mark.parametrize("with_state", [False, True])
+def test_a_mark_does_not_change_a_record(shape, reader, bound, with_state, state):
     expected = NUMBERS[: bound.get("max_num_records")]
-    assert numbers_of(source_of(shape, reader), **bound) == expected
+    state = state if with_state else None
+    assert numbers_of(source_of(shape, reader), state=state, **bound) == expected
 
 
 @pytest.mark.parametrize("shape", ["in a dict", "memoryview"])

@@ -136,6 +136,7 @@ fn source_of(arguments: &KafkaArguments) -> Result<KafkaSource, Failure> {
         .is_some_and(|value| value.trim().eq_ignore_ascii_case("false"));
     source.commit = properties.contains_key("group.id") && !is_off;
     source.start = arguments.start.or(by_default);
+    source.is_start_explicit = arguments.start.is_some();
     (source.follow, source.headers) = (!arguments.read.once, arguments.json);
     Ok(source)
 }

@@ -164,6 +164,10 @@ impl UnboundedReader for PythonReader {
         })
     }
 
+    fn has_lent(&self) -> bool {
+        (self.stepper.as_ref()).is_some_and(|stepper| stepper.has_lent)
+    }
+
     fn close(&mut self) -> Result<()> {
         in_python(|py| self.adapter.call_method0(py, "close").map(drop))
     }

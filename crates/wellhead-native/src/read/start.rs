@@ -89,7 +89,15 @@ impl UnboundedReader for StartingReader {
     }
 
     fn backlog(&mut self) -> Result<Option<u64>> {
-        self.reader.backlog()
+        match self.phase {
+            // The call could change a record that the reader has lent.
+            Phase::Holding { .. } if self.reader.has_lent() => Ok(None),
+            _ => self.reader.backlog(),
+        }
+    }
+
+    fn has_lent(&self) -> bool {
+        matches!(self.phase, Phase::Reading) && self.reader.has_lent()
     }
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {

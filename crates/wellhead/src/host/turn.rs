@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use wellhead_core::read::{
     AckQueue, Acknowledgement, Allowance, Bounds, Budget, CheckpointMark, Finality, Progress,
-    ReadLimits, ReadRestriction, ReadStatus, UnboundedReader, UnboundedSource,
+    ReadLimits, ReadRestriction, ReadStatus, Reading, UnboundedReader, UnboundedSource,
 };
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
@@ -68,6 +68,8 @@ pub struct ReadTurn<R: UnboundedReader> {
     early_acknowledgement: Option<Acknowledgement>,
     starts: Starts,
     take_starts: fn(&mut R) -> Starts,
+    /// That mark waits until the first chunk is emitted: taking it may change a lent record.
+    owes_early_mark: bool,
 }
 
 /// Reads the splits of one restriction.
@@ -155,11 +157,11 @@ impl<R: UnboundedReader> ReadTurn<R> {
         });
         let mut limits = settings.limits.shared_with(cache.busy());
         // A read of no records still says where the next one starts.
-        let opens = |bounds: Bounds| {
-            !bounds.reached(now()) || (settings.keeps_starts && bounds.records == Some(0))
+        let opens = |reading: &Reading| {
+            !reading.is_over(now()) || (settings.keeps_starts && reading.bounds.records == Some(0))
         };
         let status = match from {
-            ReadRestriction::Reading(reading) if opens(reading.bounds) => {
+            ReadRestriction::Reading(reading) if opens(reading) => {
                 limits = reading.narrow(limits, now());
                 open(&mut session, reading.mark.as_deref(), source).map(|()| ReadStatus::More)
             }
@@ -177,6 +179,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
             early_acknowledgement: None,
             starts: Vec::new(),
             take_starts: |_| Vec::new(),
+            owes_early_mark: false,
         }
     }
 
@@ -190,6 +193,10 @@ impl<R: UnboundedReader> ReadTurn<R> {
 
     /// Reads a chunk, which may be empty. Emit it before the next call.
     pub fn read(&mut self, budget: Budget) -> Vec<Timestamped<R::Record>> {
+        if let Err(error) = self.mark_early() {
+            self.status = Err(error);
+            return Vec::new();
+        }
         let mut chunk = Vec::with_capacity(budget.records);
         if let Some(Open(reader)) = &mut self.session.reader {
             self.status = reader.read(&mut chunk, budget);
@@ -212,8 +219,8 @@ impl<R: UnboundedReader> ReadTurn<R> {
             if chunk.is_empty() {
                 // The runner gets where the split starts before any record depends on it.
                 self.allowance.cut_short();
-            } else if let Err(error) = self.mark_early() {
-                self.status = Err(error);
+            } else {
+                self.owes_early_mark = true;
             }
         }
         self.allowance.spend(chunk.len());
@@ -225,6 +232,7 @@ impl<R: UnboundedReader> ReadTurn<R> {
     fn mark_early(&mut self) -> Result<()> {
         if let (ReadRestriction::Reading(from), Some(Open(reader))) =
             (&mut self.from, &mut self.session.reader)
+            && std::mem::take(&mut self.owes_early_mark)
             && !self.settings.retry_for.is_zero()
             && matches!(self.status, Ok(ReadStatus::More))
         {
@@ -237,6 +245,9 @@ impl<R: UnboundedReader> ReadTurn<R> {
 
     /// Checkpoints the reader, then parks it, or closes it if its split has ended or it has failed.
     pub fn finish(mut self) -> Result<TurnEnd> {
+        if let Err(error) = self.mark_early() {
+            self.status = Err(error);
+        }
         let status = std::mem::replace(&mut self.status, Ok(ReadStatus::Finished));
         self.session.busy = matches!(status, Ok(ReadStatus::More));
         let (mut residual, acknowledgement, retried) = match status.and_then(|s| self.checkpoint(s))
