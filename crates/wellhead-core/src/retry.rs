@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Ticket, Timestamp};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
-pub(crate) const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// No pause between two tries is longer.
+pub const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// An unbroken run of transient errors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

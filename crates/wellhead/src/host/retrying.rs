@@ -7,7 +7,7 @@ use wellhead_core::read::{
     Acknowledgement, Budget, Checkpoint, CheckpointMark, ReadStatus, Record, UnboundedReader,
     UnboundedSource,
 };
-use wellhead_core::retry::Failing;
+use wellhead_core::retry::{Failing, LONGEST_PAUSE};
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
 use super::commit::chain;
@@ -166,7 +166,9 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
             return self.reader()?.read(batch, budget);
         }
         self.take_owed_mark()?;
-        if self.failing.is_some_and(|(_, due)| now() < due) {
+        // A longer wait than any pause comes of a clock that was set back.
+        let wait = self.failing.map(|(_, due)| due.since(now()));
+        if wait.is_some_and(|wait| !wait.is_zero() && wait <= LONGEST_PAUSE) {
             return Ok(ReadStatus::Idle);
         }
         let mut chunk = Vec::new();
