@@ -57,11 +57,23 @@ def test_waiting_for_one_watch_does_not_hold_back_another(journal):
     assert journal.values("poll")[2:] == ["quick"] * 9 + ["slow"]
 
 
+def stop_at_49(record):
+    if record == 49:
+        raise RuntimeError("the other split is through")
+    return record
+
+
 def test_waiting_for_one_split_does_not_hold_back_another(journal):
     source = Source([[Idle(), *records(["waited"])], records(range(50))])
-    with pipeline() as p:
-        p | ReadFromUnboundedSource(source, 2, max_records_per_bundle=1) | journal.sink()
-    assert journal.values("out") == [*range(50), "waited"]
+    # No machine is so slow that the hour passes, and a job that waited for it would time out.
+    read = ReadFromUnboundedSource(source, 3600, max_records_per_bundle=1)
+    with pytest.raises(RuntimeError, match="is through"), pipeline() as p:
+        p | read | beam.Map(stop_at_49) | journal.sink()
+    assert journal.values("out") == list(range(49))
+    assert set(elements(lambda p: p | ReadFromUnboundedSource(source, 0.1))) == {
+        *range(50),
+        "waited",
+    }
 
 
 def complete(_):
