@@ -1,12 +1,15 @@
 """The tailer through rotations. `tail_model.rs` mixes them at random."""
 
 import bz2
+import contextlib
 import gzip
 import lzma
 import os
 import random
 import shutil
+import sqlite3
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -509,3 +512,18 @@ def test_the_same_line_is_new_once_the_log_was_seen_empty():
         assert job.lines(1) == ["seen again"]
         append("app.log", "ok\nnext\n")
         assert job.lines(1) == ["ok"]
+
+
+def test_the_search_for_a_log_leaves_the_locks_of_a_database_beside_it():
+    state = State("db", "logs")
+    append("app.log", "a\n")
+    texts("in/app.log", state=state)
+    os.remove("in/app.log")
+    with contextlib.closing(sqlite3.connect("in/results")) as database:
+        database.execute("CREATE TABLE lines (text)")
+        database.execute("BEGIN EXCLUSIVE")
+        texts("in/app.log", state=state)
+        write = "import sqlite3; sqlite3.connect('in/results', 0).execute('BEGIN EXCLUSIVE')"
+        assert (
+            b"locked" in subprocess.run([sys.executable, "-c", write], capture_output=True).stderr
+        )

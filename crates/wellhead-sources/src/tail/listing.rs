@@ -392,8 +392,26 @@ impl Listing {
                 }
             }
         }
+        let locked = locked_by_this_process();
+        found.retain(|file| !locked.contains(&file.identity.inode));
         (found, unreadable)
     }
+}
+
+/// The inodes on which this process has a POSIX lock, as SQLite takes them. To open and close such a
+/// file would release the lock.
+fn locked_by_this_process() -> HashSet<u64> {
+    let (locks, own) = (
+        fs::read_to_string("/proc/locks").unwrap_or_default(),
+        std::process::id().to_string(),
+    );
+    let inode_of = |line: &str| match *line.split_whitespace().collect::<Vec<_>>() {
+        [_, "POSIX", _, _, process, file, ..] if process == own => {
+            file.rsplit(':').next()?.parse().ok()
+        }
+        _ => None,
+    };
+    locks.lines().filter_map(inode_of).collect()
 }
 
 /// The first `most` paths in `folder`, and whether each is a folder's, which then ends in a slash.
