@@ -98,6 +98,10 @@ impl Rotator {
             self.world.finish_line(log);
             self.world.excuse(&fs::read(&live).unwrap()[copied.len()..]);
             self.world.maybe_look();
+            if self.world.history.last().is_some_and(|what| what == "read") {
+                // It may have read past the end of a copy that it has not seen.
+                self.world.allow_repeats(&copied);
+            }
         }
         File::create(live).unwrap();
     }
@@ -251,6 +255,12 @@ fn every_line_comes_once_under_each_directive_of_logrotate() {
             .join(" ");
         // The first rotation that is found by its content shows where the others go.
         for log in 0..2 {
+            // A short copy counts as a log of its own once the original has changed.
+            while chosen[0] == "copy"
+                && fs::read(world.path(log, "")).map_or(0, |bytes| bytes.len()) < 1024
+            {
+                world.write(log);
+            }
             world.show_and_write_on(log);
         }
         for round in 0..6 {

@@ -41,13 +41,21 @@ pub(super) fn may_begin_one(head: &[u8]) -> bool {
     (STARTS.iter()).any(|(start, _)| head.len() < start.len() && agrees(start, head))
 }
 
+fn packing_of(head: &[u8]) -> Option<Packing> {
+    let is_it = |(start, _): &&(&[u8], Packing)| head.len() >= start.len() && agrees(start, head);
+    STARTS.iter().find(is_it).map(|&(_, packing)| packing)
+}
+
+pub(super) fn begins_one(head: &[u8]) -> bool {
+    packing_of(head).is_some()
+}
+
 /// What unpacks all members of `file`, if its `head` is an archive's.
 pub(super) fn unpacker(
     head: &[u8],
     file: impl Read + Send + Sync + 'static,
 ) -> io::Result<Option<Unpacker>> {
-    let is_it = |(start, _): &&(&[u8], Packing)| head.len() >= start.len() && agrees(start, head);
-    let Some(&(_, packing)) = STARTS.iter().find(is_it) else {
+    let Some(packing) = packing_of(head) else {
         return Ok(None);
     };
     let file = BufReader::with_capacity(32 << 10, file);

@@ -90,17 +90,33 @@ fn without_padding(bytes: &[u8]) -> &[u8] {
 
 /// The size of a plain file without the NULs at its end, and with them. Some writers make room
 /// first and fill it later.
-fn written_size(file: &File) -> io::Result<(u64, u64)> {
-    let size = file.metadata()?.len();
-    let (mut end, mut block) = (size, vec![0; 8]);
-    while end > 0 {
-        let start = end.saturating_sub(block.len() as u64);
-        let count = file.read_at(&mut block[..(end - start) as usize], start)?;
-        if let written @ 1.. = without_padding(&block[..count]).len() {
-            return Ok((start + written as u64, size));
+///
+/// That room may be huge. So if the file was `known` to be written to some place, and its writer has
+/// gone on from there, the next long run of NULs is taken for the room.
+fn written_size(file: &File, known: Option<u64>) -> io::Result<(u64, u64)> {
+    let (size, mut block) = (file.metadata()?.len(), Vec::new());
+    let mut written_within = |start: u64, length: u64| {
+        block.resize(length as usize, 0);
+        let count = file.read_at(&mut block, start)?;
+        let written = without_padding(&block[..count]).len() as u64;
+        io::Result::Ok((written > 0).then_some(start + written))
+    };
+    if let Some(written) = written_within(size.saturating_sub(8), 8)? {
+        return Ok((written.min(size), size));
+    }
+    let length = SMALLEST_READ as u64;
+    if let Some(known) = known
+        && let Some(mut written) = written_within(known.saturating_sub(2), length)?
+    {
+        while let Some(further) = written_within(written, length)? {
+            written = further;
         }
-        end = start;
-        block.resize(SMALLEST_READ, 0);
+        return Ok((written, size.max(written)));
+    }
+    for block in (0..size.div_ceil(length)).rev() {
+        if let Some(written) = written_within(block * length, length)? {
+            return Ok((written, size.max(written)));
+        }
     }
     Ok((0, size))
 }
@@ -120,9 +136,10 @@ pub(super) struct Sample {
 }
 
 impl Sample {
-    pub(super) fn of(file: &Arc<File>) -> io::Result<Self> {
+    /// `known` is how far an earlier sample found the file written.
+    pub(super) fn of(file: &Arc<File>, known: Option<u64>) -> io::Result<Self> {
         // In this order, no byte of the head that counts as written was read before it was.
-        let (written, size) = written_size(file)?;
+        let (written, size) = written_size(file, known)?;
         let window = Window::open(file, 0)?;
         let is_packed = window.is_packed();
         Ok(Self {
@@ -149,7 +166,10 @@ impl Sample {
 pub(super) fn end_of(file: &Arc<File>) -> io::Result<(Anchor, bool)> {
     let mut window = Window::open(file, 0)?;
     if !window.is_packed() {
-        return Ok((Window::open(file, written_size(file)?.0)?.anchor(), true));
+        return Ok((
+            Window::open(file, written_size(file, None)?.0)?.anchor(),
+            true,
+        ));
     }
     let is_whole = window.skip_to(u64::MAX)? == Filled::Complete;
     Ok((window.anchor(), is_whole))
@@ -248,6 +268,13 @@ impl Window {
         }
     }
 
+    /// Notes that a plain file is written at least up to `size`.
+    pub(super) fn note_written(&mut self, size: u64) {
+        if let Input::Plain(_, written) = &mut self.input {
+            *written = size;
+        }
+    }
+
     pub(super) fn is_packed(&self) -> bool {
         matches!(self.input, Input::Packed(..))
     }
@@ -318,7 +345,10 @@ impl Window {
                 };
                 // They are read again, because the writer may have filled them meanwhile.
                 self.data.truncate(length);
-                *written = written_size(file)?.0.next_multiple_of(unit as u64);
+                let known = (*written).max(self.start + length as u64);
+                *written = written_size(file, Some(known))?
+                    .0
+                    .next_multiple_of(unit as u64);
                 let left = written.saturating_sub(self.start + length as u64);
                 let room = left.min(room as u64) as usize;
                 append(file, (&mut self.data, self.start), room)

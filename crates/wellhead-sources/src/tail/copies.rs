@@ -1,14 +1,10 @@
 //! Finds the content of a track whose file is gone, truncated or replaced.
-//!
-//! To take another file for the copy would skip its first lines, and to miss the copy only repeats
-//! them. So content that two files may share by chance needs a second sign.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::io;
-use std::time::Duration;
 
-use super::content::{Anchor, SPAN, Window, end_of, fingerprint};
+use super::content::{Anchor, end_of, fingerprint};
+use super::fit::{COPY_LEAD, Fit, Seeker};
 use super::listing::{Candidate, Role, may_pass};
 use super::names::{Rotations, folder_of, name_of, rotated_from};
 use super::newcomers::pass_over;
@@ -17,14 +13,10 @@ use super::text::Text;
 use super::track::{Presence, ROTATION_WAIT, Track, Tracks};
 use crate::files::is_absence;
 
-/// How long before a file's last change its copy may have been made, in microseconds.
-const COPY_LEAD: i64 = 60_000_000;
 /// How many files that start alike are considered for one track, beside those that are named after
 /// it, and how many are opened.
 pub(super) const MOST_ALIKE: usize = 64;
 const MOST_TRIES: usize = 16;
-/// How long a file that is written again from its start has to get back to where it was.
-const LONGEST_REWRITE: Duration = Duration::from_secs(300);
 
 /// Tracks with no content of their own, by the fingerprints of their first bytes.
 pub(super) struct ByHead {
@@ -56,132 +48,6 @@ impl ByHead {
             index
         });
         index.get(&anchor.head).map_or(&[], Vec::as_slice)
-    }
-}
-
-/// How much of what was read another file has.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Fit {
-    All,
-    /// It ends here, as a copy does that was made before the last lines were written.
-    Until(Anchor),
-    /// It may get the rest.
-    Growing,
-    None,
-}
-
-/// A track that looks for its content, up to `reach`.
-struct Seeker<'a> {
-    track: &'a Track,
-    reach: Anchor,
-}
-
-impl Seeker<'_> {
-    /// A place that every copy has.
-    fn key(&self) -> Anchor {
-        let Track { place, details, .. } = self.track;
-        let anchors = [place.earlier, place.first, self.reach, details.seen];
-        anchors
-            .into_iter()
-            .find(|anchor| anchor.offset > 0)
-            .unwrap_or_default()
-    }
-
-    /// Whether so little can be compared with `other` that they may agree by chance.
-    fn is_short(&self, other: &Track) -> bool {
-        self.reach.is_short()
-            && (self.track.details.seen.is_short() || other.sample.size < SPAN as u64)
-    }
-
-    fn is_in_place(&self, other: &Track) -> bool {
-        other.place.path == self.track.place.path
-    }
-
-    /// Whether its name or its form is that of a rotation.
-    fn looks_rotated(&self, other: &Track) -> bool {
-        self.track.may_be_named(&other.place.path)
-            || other.details.origin.as_deref() == Some(self.track.origin())
-            || (other.sample.is_packed && !self.was_packed())
-    }
-
-    fn was_packed(&self) -> bool {
-        self.track.details.is_packed || self.track.place.finished.is_some()
-    }
-
-    /// Whether anything but its content suggests that `other` is the copy, or no line of its own
-    /// would be read anyway.
-    fn has_second_sign(&self, other: &Track) -> bool {
-        let track = self.track;
-        let is_replaced = track.absence().is_some_and(|absence| absence.is_replaced);
-        let is_unwanted = !other.details.is_asked && other.details.origin.is_none();
-        let is_rotation = is_replaced || track.place.is_retired || self.looks_rotated(other);
-        other.details.modified == track.details.modified
-            || (!self.was_packed() && (is_rotation || is_unwanted))
-    }
-
-    /// Whether a file that was not listed has been written recently enough to be the copy.
-    fn is_recent(&self, other: &Track) -> bool {
-        let earliest = self.track.details.modified.saturating_sub(COPY_LEAD);
-        let born = other.born();
-        other.stamp.is_some_and(|stamp| stamp.changed >= earliest)
-            && (!self.is_short(other)
-                || self.looks_rotated(other)
-                || born.is_none_or(|born| born >= earliest))
-    }
-
-    fn fit(&self, other: &Track) -> io::Result<Fit> {
-        let Track {
-            place,
-            details,
-            sample,
-            ..
-        } = self.track;
-        if other.sample.size >= details.seen.offset && !details.seen.starts(&other.sample.head) {
-            return Ok(Fit::None);
-        } else if let Some(size) = place.finished {
-            if self.is_in_place(other) && other.stamp.is_some_and(|stamp| stamp.size == size) {
-                return Ok(Fit::All);
-            } else if self.key().offset == 0 {
-                return Ok(Fit::None);
-            }
-        }
-        let file = other.open()?;
-        if self.key().starts(&other.sample.head) && Window::at(&file, self.reach)?.is_some() {
-            return Ok(Fit::All);
-        }
-        let ((end, is_whole), is_fresh) = (end_of(&file)?, other.untouched() < ROTATION_WAIT);
-        let heads = sample
-            .written_head()
-            .iter()
-            .zip(other.sample.written_head());
-        if end.offset >= self.reach.offset || heads.into_iter().any(|(own, other)| own != other) {
-            return Ok(Fit::None);
-        } else if self.is_in_place(other) {
-            let is_rewrite = !details.seen.is_short() && details.seen.starts(&other.sample.head);
-            let in_time =
-                (self.track.absence()).is_some_and(|gone| gone.since.elapsed() < LONGEST_REWRITE);
-            return Ok(if is_rewrite && is_fresh && in_time {
-                Fit::Growing
-            } else {
-                Fit::None
-            });
-        }
-        let has = |anchor| Window::at(&file, anchor).map(|window| window.is_some());
-        Ok(
-            if !(self.has_second_sign(other) && has(place.first)? && has(place.earlier)?) {
-                Fit::None
-            } else if !is_whole && is_fresh {
-                Fit::Growing
-            } else {
-                Fit::Until(end)
-            },
-        )
-    }
-
-    /// Whether its content has gone to `copy`, although the file `in_place` has it too.
-    fn has_gone_to(&self, copy: &Track, in_place: &Track) -> io::Result<bool> {
-        Ok((self.is_short(copy) && self.looks_rotated(copy))
-            || Window::at(&in_place.open()?, end_of(&copy.open()?)?.0)?.is_none())
     }
 }
 
@@ -425,7 +291,7 @@ impl Scan<'_> {
                     whole = Some(other);
                     break;
                 }
-                Fit::Until(end) => shorter.push((end, other)),
+                fit @ Fit::Shorter { end, .. } => shorter.push((end, other, fit)),
                 Fit::Growing | Fit::None => {}
             }
         }
@@ -443,18 +309,16 @@ impl Scan<'_> {
             let best = best.filter(|other| Some(*other) == in_place || is_ahead(&tracks[other]));
             return best.map(|other| (other, Fit::All));
         };
-        let (end, longest) = match best {
+        let (_, longest, fit) = match best {
             Some(best) => return Some((best, Fit::All)),
-            None => shorter
-                .into_iter()
-                .min_by_key(|(end, _)| Reverse(end.offset))?,
+            None => shorter.into_iter().min_by_key(|&(end, ..)| Reverse(end))?,
         };
         // A search may have missed a longer one.
         if absence.searches + 1 < SEARCHES || self.awaited.contains(&id) {
             self.awaited.insert(longest);
             return None;
         }
-        Some((longest, Fit::Until(end)))
+        Some((longest, fit))
     }
 
     /// Moves the track `id` to the file of the new track `copy`, whose number it takes.
@@ -468,7 +332,7 @@ impl Scan<'_> {
         let is_unproven =
             is_unlisted && !new.sample.is_packed && !old.may_be_named(&new.place.path);
         let kept = match fit {
-            Fit::Until(end) => end.offset,
+            Fit::Shorter { end, .. } => end,
             _ if new.sample.is_packed => old.details.size,
             _ => new.sample.size,
         };
@@ -481,8 +345,8 @@ impl Scan<'_> {
         if track.details.origin.is_none() {
             track.details.target = target;
         }
-        if let Fit::Until(end) = fit {
-            track.place.anchor = end;
+        if let Fit::Shorter { proven, .. } = fit {
+            track.place.anchor = proven;
         }
         (track.details.size, track.details.limit) = (kept, is_unproven.then_some(kept));
         if was_passed_over {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{self, DirEntry, File, Metadata};
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -13,8 +13,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use wellhead_core::Result;
 
+use super::archive;
 use super::event_time::now;
-use super::names::{LearnedNames, Rotations, folder_of, name_of, rotated_from};
+use super::names::{
+    LearnedNames, Rotations, folder_of, name_of, rotated_from, usually_rotated_from,
+};
 use super::{TailFiles, misconfigured};
 use crate::files::{Glob, LocalFiles, Selected, Selection, as_path, is_absence};
 
@@ -153,6 +156,22 @@ pub(super) fn may_pass(error: &io::Error) -> bool {
     is_absence(error) || error.raw_os_error().is_some()
 }
 
+/// What `accept` gives for the first log that `path` is named like a rotation of. An archive may have
+/// any ending, as logrotate's `compressext` gives it.
+fn find_log<T>(path: &[u8], accept: impl Fn(Vec<u8>) -> Option<T>) -> Option<T> {
+    let is_archive = || {
+        let (file, mut head) = (Candidate::at(path, Role::Other).ok()??, Vec::new());
+        (&*open(path, Some(file.identity)).ok()?)
+            .take(16)
+            .read_to_end(&mut head)
+            .ok()?;
+        Some(archive::begins_one(&head))
+    };
+    let with_any_ending = rotated_from(path).into_iter().find_map(&accept)?;
+    let usual = usually_rotated_from(path).into_iter().find_map(&accept);
+    usual.or_else(|| is_archive()?.then_some(with_any_ending))
+}
+
 struct Pattern {
     selected: Selected,
     glob: Glob,
@@ -196,14 +215,15 @@ impl Pattern {
         if self.asks_for(path) {
             return Some(Role::Asked);
         }
-        let origin = rotated_from(path)
-            .into_iter()
-            .find(|log| self.asks_for(log));
-        let usual = origin.map(|origin| Rotations {
-            origin,
-            since: i64::MIN,
-        });
-        let rotations = usual.or_else(|| learned?.find(name_of(path)).cloned())?;
+        let of_log = |log: Vec<u8>| match self.asks_for(&log) {
+            true => Some(Rotations {
+                origin: log,
+                since: i64::MIN,
+            }),
+            false => learned?.of_log(name_of(&log)).cloned(),
+        };
+        let rotations =
+            find_log(path, of_log).or_else(|| learned?.of_form(name_of(path)).cloned())?;
         (!self.excludes(path)).then_some(Role::Rotation(rotations))
     }
 }
@@ -355,6 +375,52 @@ impl Listing {
         let mut known = HashSet::with_capacity(listed.files.len());
         (listed.files).retain(|file| known.insert((file.device, file.identity)));
         listed
+    }
+
+    /// The files in the direct subfolders of `folder` that are named like rotations of its listed
+    /// logs, and not of a log beside them.
+    pub(super) fn rotations_below(
+        &mut self,
+        folder: &[u8],
+        listed: &Listed,
+        since: i64,
+    ) -> Vec<Candidate> {
+        let (mut found, is_folder) = (Vec::new(), self.is_folder());
+        let entries = self
+            .or_count(entries_of(folder, usize::MAX))
+            .into_iter()
+            .flatten();
+        for (subfolder, _) in
+            entries.filter(|(path, is_folder)| *is_folder && !listed.folders.contains(path))
+        {
+            if self
+                .pattern(is_folder)
+                .excludes(&subfolder[..subfolder.len() - 1])
+            {
+                continue;
+            }
+            let entries = self
+                .or_count(entries_of(&subfolder, MOST_IN_SUBFOLDER))
+                .unwrap_or_default();
+            let names: HashSet<_> = entries.iter().map(|(path, _)| name_of(path)).collect();
+            for (path, _) in &entries {
+                let above = |log: Vec<u8>| {
+                    let origin = [folder, name_of(&log)].concat();
+                    (!names.contains(name_of(&log)) && listed.is_asked(&origin)).then_some(origin)
+                };
+                if let Some(origin) = find_log(path, above)
+                    && !self.pattern(is_folder).excludes(path)
+                {
+                    let file = Candidate::at(path, Role::Rotation(Rotations { origin, since }));
+                    found.extend(
+                        self.or_count(file)
+                            .flatten()
+                            .filter(|file| file.stamp.modified >= since),
+                    );
+                }
+            }
+        }
+        found
     }
 
     /// Every file, whatever it is called, in the folders `near` and their subfolders and in those

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Arguments;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::names::{folder_of, has_stem_of, rotated_from};
+use super::names::{folder_of, has_stem_of, rotated_from, usually_rotated_from};
 use super::scan::{Files, SEARCHES, Scan};
 use super::track::{Absence, ROTATION_WAIT, Track};
 use crate::files::as_path;
@@ -17,6 +17,8 @@ const MOST_NAMED: u64 = 100;
 pub(super) struct Losses {
     total: (u64, u64),
     in_this_scan: u64,
+    /// How many files the last summary had.
+    summed: u64,
     untaken: (AtomicU64, AtomicU64),
 }
 
@@ -59,8 +61,10 @@ impl Losses {
         )
     }
 
-    pub(super) fn sum_up(&self) {
-        if let (files @ 2.., bytes) = self.total {
+    pub(super) fn sum_up(&mut self) {
+        if let (files @ 2.., bytes) = self.total
+            && std::mem::replace(&mut self.summed, files) < files
+        {
             log::warn!(
                 "In all, {files} files have lost lines or may have, and {bytes} bytes are known to be lost."
             );
@@ -194,7 +198,7 @@ impl Scan<'_> {
             .collect();
         let doubtful = self.strangers.iter().filter(|file| {
             let is_of_another = other_logs.contains(&file.path)
-                || rotated_from(&file.path)
+                || usually_rotated_from(&file.path)
                     .iter()
                     .any(|log| paths.contains(log));
             file.stamp.size > 0

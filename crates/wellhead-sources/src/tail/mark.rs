@@ -44,6 +44,8 @@ pub(super) struct Details {
     pub(super) is_asked: bool,
     /// Its first bytes, read or not. They are set once it is known to be no copy of another file.
     pub(super) seen: Anchor,
+    /// The end of the last copy of it that was compared with it.
+    pub(super) copied: Anchor,
     /// How many bytes it was known to have, and when it was last modified, in microseconds.
     pub(super) size: u64,
     pub(super) modified: i64,

@@ -4,6 +4,7 @@ mod archive;
 mod content;
 mod copies;
 mod event_time;
+mod fit;
 mod listing;
 mod losses;
 mod mark;

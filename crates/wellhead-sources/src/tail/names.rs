@@ -47,10 +47,25 @@ fn without_archive_ending(path: &[u8]) -> &[u8] {
         .unwrap_or(path)
 }
 
+/// What may follow a rotation's number or date, beside the log's own extension.
+fn is_usual_ending(ending: &[u8]) -> bool {
+    let ending = ending.strip_suffix(b".tmp").unwrap_or(ending);
+    matches!(without_archive_ending(ending), b"" | b".old")
+}
+
 /// The paths of which the usual rotations make `path`: `app.log` for `app.log.1`, `app.log.gz`,
 /// `app.log-20240131.xz`, `app.log.old` and `app.1.log`. An `app-2.log` is more likely the log of
-/// another worker.
+/// another worker, and an `app.log.1.sha256` is no log.
+pub(super) fn usually_rotated_from(path: &[u8]) -> Vec<Vec<u8>> {
+    logs_of(path, is_usual_ending)
+}
+
+/// The same with any ending, for a file whose content speaks for it too.
 pub(super) fn rotated_from(path: &[u8]) -> Vec<Vec<u8>> {
+    logs_of(path, |_| true)
+}
+
+fn logs_of(path: &[u8], may_end: fn(&[u8]) -> bool) -> Vec<Vec<u8>> {
     #[expect(clippy::unwrap_used, reason = "the expression is constant")]
     static ADDED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(?-u)\A[._-](\d[\d._:T-]*?|old)((?:\.[A-Za-z][A-Za-z\d]*)*)\z").unwrap()
@@ -69,7 +84,8 @@ pub(super) fn rotated_from(path: &[u8]) -> Vec<Vec<u8>> {
         let extensions = &parts[2];
         if extensions.is_empty() || added[0] == b'.' || digits >= 8 {
             let ends = memchr::memchr_iter(b'.', extensions).chain([extensions.len()]);
-            logs.extend(ends.rev().map(|end| [log, &extensions[..end]].concat()));
+            let ends = ends.rev().filter(|&end| may_end(&extensions[end..]));
+            logs.extend(ends.map(|end| [log, &extensions[..end]].concat()));
         }
     }
     logs
@@ -141,10 +157,13 @@ impl LearnedNames {
         self.kept.insert(kept);
     }
 
-    pub(super) fn find(&self, name: &[u8]) -> Option<&Rotations> {
-        let by_form = |kept| self.by_form.get(&form_of(name, kept));
-        (rotated_from(name).iter())
-            .find_map(|log| self.by_log.get(log))
-            .or_else(|| self.kept.iter().find_map(by_form))
+    pub(super) fn of_log(&self, name: &[u8]) -> Option<&Rotations> {
+        self.by_log.get(name)
+    }
+
+    pub(super) fn of_form(&self, name: &[u8]) -> Option<&Rotations> {
+        self.kept
+            .iter()
+            .find_map(|kept| self.by_form.get(&form_of(name, kept)))
     }
 }

@@ -11,10 +11,10 @@ use std::ops::Bound;
 use std::time::Duration;
 
 use super::archive;
-use super::content::{SPAN, Window, end_of};
+use super::content::{Anchor, SPAN, Window, end_of};
 use super::copies::{ByHead, MOST_ALIKE};
 use super::listing::may_pass;
-use super::names::{contains, has_stem_of, is_named_after, name_of, rotated_from};
+use super::names::{contains, has_stem_of, is_named_after, name_of, rotated_from, stem_of};
 use super::scan::{Before, Files, Scan};
 use super::text::Text;
 use super::track::{Hold, Presence, ROTATION_WAIT, Track, Tracks};
@@ -38,6 +38,7 @@ pub(super) fn pass_over(track: &mut Track, text: Text) -> io::Result<()> {
         &track.open()?,
         track.sample.size.saturating_sub(32 << 10) & !1,
     )?;
+    window.note_written(track.sample.size);
     window.fill(text.unit())?;
     let place = &mut track.place;
     place.excess.of_line = window.offset() > 0;
@@ -156,6 +157,7 @@ impl Heads {
 enum Likeness {
     /// It has nothing that the other lacks. An archive may be cut short.
     Part {
+        end: Anchor,
         is_whole: bool,
     },
     /// It has all of the other, and more.
@@ -169,7 +171,7 @@ fn likeness(new: &Track, known: &Track) -> io::Result<Likeness> {
     let (file, original) = (new.open()?, known.open()?);
     let (end, is_whole) = end_of(&file)?;
     if Window::at(&original, end)?.is_some() {
-        return Ok(Likeness::Part { is_whole });
+        return Ok(Likeness::Part { end, is_whole });
     }
     let original_end = end_of(&original)?.0;
     let is_intact = original_end.offset >= known.details.size
@@ -212,19 +214,48 @@ fn is_named_as_copy(new: &Track, known: &Track) -> bool {
     }
 }
 
+/// The first version of the mark left out the archives that it could not unpack. Those that were last
+/// written before their log was hold nothing new.
+fn note_what_is_older_than_the_mark(tracks: &mut Tracks) {
+    let mut written = HashMap::new();
+    for track in tracks.values().filter(|track| track.is_own()) {
+        let latest = written.entry(track.origin().to_vec()).or_insert(i64::MIN);
+        *latest = track.details.modified.max(*latest);
+    }
+    for track in tracks.values_mut().filter(|track| !track.details.is_asked) {
+        track.is_old |= written
+            .get(track.origin())
+            .is_some_and(|&latest| track.details.modified < latest);
+    }
+}
+
+/// The tracks of which a copy may have been begun, each with the end of one that was just compared.
+type Copied = HashMap<u64, Option<Anchor>>;
+
+/// Whether the log of `known` may have been truncated after the copy `new` was made, and have started
+/// again with the same few lines. Those of the copy then count, once its rotation has had its time.
+fn may_have_started_again(new: &Track, known: &Track) -> bool {
+    new.sample.size < SPAN as u64
+        && !known.place.is_retired
+        && known.presence == Presence::AtPath
+        && known.details.modified > new.details.modified
+}
+
 impl Scan<'_> {
     pub(super) fn judge_newcomers(&mut self) {
         let tracks = &self.files.tracks;
         // Any copy that is made from now on has all that was read of the tracks that are not in here.
-        let (mut copied, mut new) = (HashSet::new(), Vec::new());
+        let (mut copied, mut new) = (HashMap::new(), Vec::new());
         for (&id, track) in tracks.iter().filter(|(_, track)| track.is_newcomer()) {
             match track.hold {
                 Hold::CopyOf(of, stamp)
                     if track.stamp.is_some_and(|now| {
                         (now.modified, now.size) == (stamp.modified, stamp.size)
-                    }) && tracks.get(&of).is_some_and(|of| of.absence().is_none()) =>
+                    }) && tracks.get(&of).is_some_and(|of| {
+                        of.absence().is_none() && !may_have_started_again(track, of)
+                    }) =>
                 {
-                    copied.insert(of);
+                    copied.insert(of, None);
                 }
                 _ => new.push(id),
             }
@@ -246,6 +277,9 @@ impl Scan<'_> {
         } else {
             Heads::of(&mut self.files.tracks)
         };
+        if self.before == Before::FirstMark {
+            note_what_is_older_than_the_mark(&mut self.files.tracks);
+        }
         for id in new {
             let hold = self.judge(id, &heads, &mut copied);
             let Some(track) = self.files.tracks.get_mut(&id) else {
@@ -269,8 +303,10 @@ impl Scan<'_> {
             .iter_mut()
             .filter(|(_, track)| track.presence == Presence::AtPath)
         {
-            if track.stamp.is_some() && !copied.contains(id) {
-                track.place.earlier = track.place.anchor;
+            match copied.get(id) {
+                Some(Some(end)) => track.details.copied = *end,
+                None if track.stamp.is_some() => track.place.earlier = track.place.anchor,
+                _ => {}
             }
             let Track { sample, place, .. } = &track;
             if sample.is_cut_short
@@ -287,7 +323,7 @@ impl Scan<'_> {
         }
     }
 
-    fn judge(&mut self, id: u64, heads: &Heads, copied: &mut HashSet<u64>) -> Hold {
+    fn judge(&mut self, id: u64, heads: &Heads, copied: &mut Copied) -> Hold {
         let Files {
             tracks,
             listing,
@@ -300,7 +336,8 @@ impl Scan<'_> {
         };
         let is_fresh = new.untouched() < ROTATION_WAIT && new.presence == Presence::AtPath;
         // What a first run finds is not waited for.
-        let is_recent = is_fresh && matches!(self.before, Before::Scan | Before::FirstMark);
+        let is_recent =
+            is_fresh && !matches!(self.before, Before::Nothing | Before::NothingWanted(_));
         let is_packed = new.sample.is_packed;
         if self.awaited.contains(&id)
             || (is_recent && !is_packed && archive::may_begin_one(&new.sample.head))
@@ -310,7 +347,7 @@ impl Scan<'_> {
         let mut hold = Hold::None;
         for of in heads.possible_originals(new, tracks) {
             let known = &tracks[&of];
-            let is_named = is_named_as_copy(new, known);
+            let is_named = is_named_as_copy(new, known) && !may_have_started_again(new, known);
             let is_long = new.sample.size >= SPAN as u64 && !known.details.seen.is_short();
             let is_in_time = match *follow && is_long {
                 true => new.age() < LONGEST_COPY,
@@ -330,9 +367,18 @@ impl Scan<'_> {
             // A longer version is written under another name first, as rsync does.
             let may_replace =
                 is_long || contains(name_of(&new.place.path), name_of(&known.place.path));
+            if let Ok(Likeness::Part {
+                end,
+                is_whole: true,
+            }) = found
+            {
+                copied.insert(of, Some(end));
+            }
+            if !matches!(found, Ok(Likeness::Unlike)) {
+                copied.entry(of).or_default();
+            }
             match listing.or_count(found) {
-                Some(Likeness::Part { is_whole }) if is_named || !is_whole => {
-                    copied.insert(of);
+                Some(Likeness::Part { is_whole, .. }) if is_named || !is_whole => {
                     return Hold::CopyOf(of, stamp);
                 }
                 Some(Likeness::Part { .. }) if may_wait => {}
@@ -341,7 +387,6 @@ impl Scan<'_> {
                 None if is_unsure && is_fresh => {}
                 _ => continue,
             }
-            copied.insert(of);
             hold = Hold::Waiting;
         }
         hold
@@ -368,8 +413,12 @@ impl Scan<'_> {
         if track.details.origin.is_none() {
             let (path, is_packed) = (&track.place.path, track.sample.is_packed);
             let logs = rotated_from(path);
-            let is_beside =
-                |log: &&Vec<u8>| (is_packed || path.starts_with(log)) && self.listed.is_asked(log);
+            // An `app-2024-05-01.log` may well be a live log beside `app.log`, unlike `app.1.log`.
+            let is_numbered = |log: &[u8]| name_of(path).get(stem_of(log).len()) == Some(&b'.');
+            let is_beside = |log: &&Vec<u8>| {
+                (is_packed || path.starts_with(log) || is_numbered(log))
+                    && self.listed.is_asked(log)
+            };
             track.details.origin = logs
                 .iter()
                 .rfind(is_beside)

@@ -245,9 +245,9 @@ impl TailReader {
 
     fn warn_of_what_is_left(&self) {
         let tracks = self.files.tracks.values();
-        let unended = tracks
-            .clone()
-            .filter(|track| track.backlog(self.format.waits) > 0);
+        let is_unended =
+            |track: &&Track| !track.sample.is_packed && track.backlog(self.format.waits) > 0;
+        let unended = tracks.clone().filter(is_unended);
         if let Some(first) = unended.clone().next() {
             let (path, files) = (as_path(&first.place.path), unended.count());
             log::warn!(
@@ -255,9 +255,17 @@ impl TailReader {
                  not read. A line ending timeout would give it."
             );
         }
-        for track in tracks.filter(|track| track.is_waiting()) {
+        for track in tracks {
             let path = as_path(&track.place.path);
-            log::warn!("{path:?} may be a copy that is still being written, and was not read.");
+            if track.is_waiting() {
+                log::warn!("{path:?} may be a copy that is still being written, and was not read.");
+            } else if track.sample.is_packed
+                && matches!(track.drained, Some((_, End::Open | End::Quiet)))
+            {
+                log::warn!(
+                    "The archive {path:?} ends too early, or is still being written. Its lines were read as far as it goes."
+                );
+            }
         }
     }
 
@@ -317,10 +325,19 @@ impl TailReader {
                 losses.note(&track.place.path, 0, what);
                 End::Final
             }
-            // It is tried again at the next scan if the system failed, and else when it changes.
-            Pause::Unreadable(error) => {
-                track.stamp.take_if(|_| error.raw_os_error().is_some());
+            // The system has failed, so it is tried again at the next scan.
+            Pause::Unreadable(error) if error.raw_os_error().is_some() => {
+                track.stamp = None;
                 listing.or_warn::<()>(&track.place.path, Err(error));
+                End::Final
+            }
+            Pause::Unreadable(error) => {
+                let offset = track.place.anchor.offset;
+                let what = format_args!(
+                    "was read up to byte {offset} of its content. If there is more, it is lost: {error}"
+                );
+                losses.note(&track.place.path, 0, what);
+                track.place.finished = track.stamp.map(|stamp| stamp.size);
                 End::Final
             }
         };
@@ -449,7 +466,7 @@ impl UnboundedReader for TailReader {
         {
             log::warn!("A file was not read to its end: {error}");
         }
-        std::mem::take(&mut self.files.losses).sum_up();
+        self.files.losses.sum_up();
         (self.visit, self.archive) = (None, None);
         self.files.tracks.clear();
         Ok(())

@@ -11,7 +11,7 @@
 //!
 //! A rotation may go on meanwhile, so the first two are repeated while they find changes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Instant;
@@ -21,7 +21,9 @@ use wellhead_core::Timestamp;
 use super::listing::{Candidate, Identity, Listed, Listing, Role, Stamp, path_of};
 use super::losses::Losses;
 use super::mark::{Details, TailMark};
-use super::names::{LearnedNames, Rotations, folder_of, has_stem_of, is_named_after, name_of};
+use super::names::{
+    LearnedNames, Rotations, folder_of, has_stem_of, name_of, stem_of, usually_rotated_from,
+};
 use super::records::{End, Endings};
 use super::text::Text;
 use super::track::{Absence, Presence, ROTATION_WAIT, Track, Tracks};
@@ -34,8 +36,10 @@ const MOST_PASSES: u8 = SEARCHES + 2;
 /// What came before a scan.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Before {
-    /// Another scan, or a mark.
+    /// Another scan.
     Scan,
+    /// A mark.
+    Mark,
     /// A mark of the first version, which knew nothing of the files beside a link's target.
     FirstMark,
     /// Nothing. Rotations that the pattern does not ask for are left out.
@@ -90,7 +94,7 @@ impl Files {
         if mark.details.len() < mark.places.len() {
             Before::FirstMark
         } else {
-            Before::Scan
+            Before::Mark
         }
     }
 
@@ -232,9 +236,43 @@ impl Scan<'_> {
         if !self.is_away {
             self.files.root = root;
         }
+        let without_content = self.folders_with_logs_never_seen();
         self.follow_identities();
+        self.add_rotations_below(without_content);
         self.awaited.clear();
         self.find_copies(failures);
+    }
+
+    /// The folders of the logs that may have been filled and rotated since they were last seen empty,
+    /// or not at all. No content leads to those rotations.
+    fn folders_with_logs_never_seen(&self) -> BTreeSet<Vec<u8>> {
+        let tracks = self.files.tracks.values();
+        let known: HashMap<_, _> = tracks.map(|track| (&track.place.path, track)).collect();
+        let is_unseen = |file: &&Candidate| match known.get(&file.path) {
+            Some(track) => !track.is_own() && track.stamp != Some(file.stamp),
+            None => self.before == Before::Mark,
+        };
+        let logs = self.listed.files.iter().filter(|file| file.is_asked());
+        logs.filter(is_unseen)
+            .map(|file| folder_of(&file.path).to_vec())
+            .collect()
+    }
+
+    /// Gives a track to what logrotate's `olddir` may have moved below `folders` since the job began.
+    fn add_rotations_below(&mut self, folders: BTreeSet<Vec<u8>>) {
+        let since = self.files.began.micros();
+        let found = folders.iter().flat_map(|folder| {
+            self.files
+                .listing
+                .rotations_below(folder, &self.listed, since)
+        });
+        let found: Vec<_> = found.collect();
+        let tracks = self.files.tracks.values().filter(|_| !found.is_empty());
+        let known: HashSet<_> = tracks.filter_map(|track| track.place.identity).collect();
+        for file in found.iter().filter(|file| !known.contains(&file.identity)) {
+            let id = self.files.add(Track::new(file));
+            self.follow(id, Found::Listed(file), false);
+        }
     }
 
     /// By folder, the names of rotations that the pattern itself does not suggest.
@@ -267,12 +305,25 @@ impl Scan<'_> {
             let target =
                 (target.as_deref()).filter(|&target| target != path && has_stem_of(path, target));
             let log = target.unwrap_or(origin);
-            let is_usual = is_named_after(path, log);
-            if !is_usual || folder_of(path) != folder_of(log) {
-                let names = learned.entry(folder_of(path).to_vec()).or_default();
-                match is_usual {
-                    true => names.add_log(log, &since(track.details.modified)),
-                    false => names.add_form(name_of(path), log, &since(track.details.modified)),
+            let is_usual = usually_rotated_from(name_of(path))
+                .iter()
+                .any(|name| name == name_of(log));
+            let (is_elsewhere, rotations) = (
+                folder_of(path) != folder_of(log),
+                since(track.details.modified),
+            );
+            if is_usual && !is_elsewhere {
+                continue;
+            }
+            let names = learned.entry(folder_of(path).to_vec()).or_default();
+            if is_elsewhere {
+                names.add_log(log, &rotations);
+            }
+            if !is_usual {
+                names.add_form(name_of(path), log, &rotations);
+                // A later one may not have been packed yet.
+                if track.details.is_packed && stem_of(path).last().is_some_and(u8::is_ascii_digit) {
+                    names.add_form(stem_of(path), log, &rotations);
                 }
             }
         }

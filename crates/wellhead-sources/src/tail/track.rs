@@ -74,6 +74,8 @@ pub(super) struct Track {
     /// The stamp under which its content needs no further check.
     pub(super) checked: Option<Stamp>,
     pub(super) sample: Sample,
+    /// Its stamp when the sample last showed where it had been written.
+    sampled: Option<Stamp>,
     /// When it was first listed, and when a look last found it changed or gone.
     pub(super) found: Instant,
     pub(super) changed: Instant,
@@ -100,6 +102,7 @@ impl Track {
             stamp: None,
             checked: None,
             sample: Sample::default(),
+            sampled: None,
             found: Instant::now(),
             changed: Instant::now(),
             drained: None,
@@ -187,7 +190,10 @@ impl Track {
             return Ok(None);
         }
         let window = Window::at(&file, self.place.anchor)?;
-        let window = window.filter(|window| self.details.seen.starts(window.head()));
+        let mut window = window.filter(|window| self.details.seen.starts(window.head()));
+        if let Some(window) = &mut window {
+            window.note_written(self.sample.size);
+        }
         self.is_rewritten = window.is_none();
         Ok(window)
     }
@@ -261,7 +267,16 @@ impl Track {
             return Ok(true);
         }
         let (file, is_settled) = (self.open_at(path)?, self.untouched() >= STAMP_GRAIN);
-        let sample = Sample::of(&file)?;
+        let known = Some(self.sample.size).filter(|_| self.sample.is_padded);
+        let mut sample = Sample::of(&file, known)?;
+        if known == Some(sample.size) && is_settled && self.sampled != Some(stamp) {
+            // It was written, and not where it had got to.
+            sample = Sample::of(&file, None)?;
+        }
+        self.sampled = self
+            .sampled
+            .filter(|_| known == Some(sample.size) && !is_settled)
+            .or(Some(stamp));
         if self.is_own() {
             // The rest of an archive is checked when it is read.
             let holds = self.details.seen.starts(&sample.head)
@@ -273,6 +288,9 @@ impl Track {
                 return Ok(false);
             }
             self.place.finished.take_if(|_| !is_finished);
+        } else if !sample.is_packed && sample.size < self.details.size {
+            // It has lost what it had while it waited.
+            return Ok(false);
         }
         self.drained.take_if(|_| sample.size != self.sample.size);
         self.checked = is_settled.then_some(stamp);

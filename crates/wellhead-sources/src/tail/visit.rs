@@ -135,7 +135,9 @@ impl Visit {
             }
             // Taken before the read, so that all which it counts has been read when that finds no more.
             if let Some(Ok(metadata)) = track.file.as_ref().map(|file| file.metadata()) {
-                track.note_stamp(Some(Stamp::of(&metadata)));
+                let stamp = Stamp::of(&metadata);
+                track.note_stamp(Some(stamp));
+                track.details.modified = stamp.modified;
             }
             let text = format.text.of_file(self.window.head()).0;
             self.end = match self.window.fill(text.unit()) {

@@ -46,6 +46,7 @@ pub struct World {
     lines: usize,
     /// Lines that were destroyed, and so may or may not come.
     excused: BTreeSet<usize>,
+    repeatable: BTreeSet<usize>,
     delivered: BTreeSet<usize>,
     /// What was delivered before the mark. A kill forgets the rest.
     committed: BTreeSet<usize>,
@@ -60,6 +61,11 @@ fn number(line: &[u8]) -> usize {
     assert!(text.ends_with('$'), "{text:?} is a fragment");
     let digits = text.strip_prefix('#').unwrap().split(' ').next();
     digits.unwrap().parse().unwrap()
+}
+
+fn numbers(bytes: &[u8]) -> impl Iterator<Item = usize> {
+    let lines = bytes.split(|&byte| byte == b'\n');
+    lines.filter(|line| !line.is_empty()).map(number)
 }
 
 impl World {
@@ -86,6 +92,7 @@ impl World {
             mark: Vec::new(),
             lines: 0,
             excused: BTreeSet::new(),
+            repeatable: BTreeSet::new(),
             delivered: BTreeSet::new(),
             committed: BTreeSet::new(),
             has_destroyed: false,
@@ -160,7 +167,7 @@ impl World {
         for record in &batch {
             let (line, path) = (number(&record.value.text), &record.value.path);
             assert!(
-                self.delivered.insert(line),
+                self.delivered.insert(line) || self.repeatable.contains(&line),
                 "{line} came again from {path:?}: {:?}",
                 self.history
             );
@@ -220,11 +227,12 @@ impl World {
     }
 
     pub fn excuse(&mut self, bytes: &[u8]) {
-        let lines = bytes
-            .split(|&byte| byte == b'\n')
-            .filter(|line| !line.is_empty());
-        self.excused.extend(lines.map(number));
+        self.excused.extend(numbers(bytes));
         self.has_destroyed = true;
+    }
+
+    pub fn allow_repeats(&mut self, bytes: &[u8]) {
+        self.repeatable.extend(numbers(bytes));
     }
 
     /// Reads what is left, also after one more restart, and checks that nothing is missing.
