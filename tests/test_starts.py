@@ -165,6 +165,75 @@ def test_a_reader_that_has_a_record_before_it_has_a_mark_is_warned_of_after_a_cr
     assert "records are missed" in str(warnings())
 
 
+class Unplaced(Newest):
+    """Its mark has no position until `start`."""
+
+    def __init__(self, source, mark):
+        self.source, self.mark, self.position, self.is_new = source, mark, None, False
+        if mark and source.starts_in == "fails in create_reader":
+            int(mark[0])
+
+    def start(self):
+        if self.source.starts_in == "at the end":
+            self.position = (self.mark and self.mark[0]) or len(self.source.log()) - 1
+        elif self.source.journal.values("down"):
+            self.source.journal.write("tried", self.mark)
+            if len(self.source.journal.values("tried")) == 1:
+                raise ConnectionError("for a moment")
+            self.position = 0
+        else:
+            self.position = int(self.mark[0]) if self.mark else 0
+        return self.advance()
+
+    def get_checkpoint_mark(self):
+        return [self.position]
+
+
+class Late(Latest):
+    def split(self, desired_num_splits, options=None):
+        return [self]
+
+    def create_reader(self, options, checkpoint_mark):
+        return Unplaced(self, checkpoint_mark)
+
+    def get_checkpoint_mark_coder(self):
+        return coders.FastPrimitivesCoder()
+
+
+def with_provisional_mark(journal, state, starts_in, count=None):
+    source = Late(journal, starts_in)
+    source.grow()
+    read = ReadFromUnboundedSource(source, 0, max_num_records=count, state=state)
+    with contextlib.nullcontext() if count == 0 else pytest.raises(RuntimeError, match="purpose"):
+        elements(lambda p: p | read | beam.Map(fail))
+    return source
+
+
+@pytest.mark.parametrize("count", [None, 0])
+@pytest.mark.parametrize("starts_in", ["fails in create_reader", "fails in start"])
+def test_a_reader_that_cannot_start_from_its_early_mark_is_opened_without_one(
+    starts_in, count, state, journal, warnings
+):
+    source = with_provisional_mark(journal, state, starts_in, count)
+    assert rest_of(source, state) == [["", 0], ["", 1]]
+    assert "is opened without one" in str(warnings())
+    assert rest_of(source, state) == []
+
+
+def test_a_run_that_resumes_from_an_early_mark_says_so(state, journal, warnings):
+    source = with_provisional_mark(journal, state, "at the end")
+    assert "records are missed" not in str(warnings())
+    rest_of(source, state)
+    assert "gave before start()" in str(warnings())
+
+
+def test_an_error_that_passes_does_not_cost_a_reader_its_early_mark(state, journal):
+    source = with_provisional_mark(journal, state, "start")
+    journal.write("down")
+    assert rest_of(source, state) == [["", 0], ["", 1]]
+    assert journal.values("tried") == [[None], [None]]
+
+
 def since(journal, cursor):
     if not journal.values("up"):
         raise RuntimeError("on purpose")

@@ -11,7 +11,7 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from wellhead import _arguments
 from wellhead._arguments import result_of
 from wellhead._exported import ExportedSource
-from wellhead._log import warn_throttled
+from wellhead._log import LOGGER, warn_throttled
 from wellhead._source import CheckpointMark, UnboundedSource
 from wellhead._time import timestamp_micros, watermark_micros
 
@@ -176,6 +176,24 @@ class SourceAdapter:
             name = result_of(self.source, "create_reader")
             raise TypeError(f"{name} must be an UnboundedReader, not {reader!r}")
         return self.reader_adapter(reader, coder, self._id_prefix)
+
+    def warn_of_provisional_mark(self) -> None:
+        LOGGER.warning(
+            "A split of %s resumes from the mark that its reader gave before start(), because no "
+            "later one was stored. If that mark names no place, and the reader then starts at the "
+            "end of its stream, records are missed. Have get_checkpoint_mark() return None until "
+            "the reader knows its place.",
+            type(self.source).__qualname__,
+        )
+
+    def warn_of_no_start(self, cause: BaseException) -> None:
+        LOGGER.warning(
+            "A reader of %s could not start from the mark that it gave before start() (%r), so it "
+            "is opened without one. If it then starts at the end of its stream, records are "
+            "missed.",
+            type(self.source).__qualname__,
+            cause,
+        )
 
     def id_of(self, record: Any) -> bytes | None:
         return None if self._id_prefix is None else bytes(record[0])

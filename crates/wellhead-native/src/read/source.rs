@@ -9,7 +9,7 @@ use wellhead_core::read::{
     Budget, Checkpoint, DEFAULT_SPLITS, ReadStatus, UnboundedReader, UnboundedSource,
     initial_splits,
 };
-use wellhead_core::{ErrorKind, Result, Timestamp, Timestamped};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 use wellhead_python::boundary::{carry, in_python, raise};
 
 use super::stepper::Stepper;
@@ -26,6 +26,14 @@ impl Clone for PythonSource {
 impl PythonSource {
     fn is_exported(&self, py: Python<'_>) -> PyResult<bool> {
         self.0.getattr(py, "is_exported")?.extract(py)
+    }
+
+    pub(super) fn warn_of_provisional_mark(&self) -> Result<()> {
+        in_python(|py| self.0.call_method0(py, "warn_of_provisional_mark")).map(drop)
+    }
+
+    pub(super) fn warn_of_no_start(&self, cause: Error) -> Result<()> {
+        in_python(|py| self.0.call_method1(py, "warn_of_no_start", (raise(cause),))).map(drop)
     }
 }
 
@@ -78,6 +86,10 @@ pub(crate) struct PythonReader {
 }
 
 impl PythonReader {
+    pub(super) fn has_moved(&self) -> bool {
+        (self.stepper.as_ref()).is_some_and(|stepper| stepper.has_moved)
+    }
+
     /// The mark of a reader in Python that has not been read, if it can give one yet. One that
     /// connects in `start` cannot, and may raise.
     pub(super) fn mark_before_start(&self) -> Option<Vec<u8>> {

@@ -2,11 +2,15 @@
 
 use pyo3::prelude::*;
 use wellhead_core::read::{Budget, Checkpoint, ReadStatus, UnboundedReader, UnboundedSource};
-use wellhead_core::{Result, Timestamp, Timestamped};
+use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
 use super::source::{PythonReader, PythonSource};
 
 type Records = Vec<Timestamped<Py<PyAny>>>;
+
+/// Goes before a mark that was given before `start()`, when its reader may not have known its place.
+/// State files hold it.
+const PROVISIONAL: &[u8] = b"\xffwellhead: before start()\x00";
 
 #[derive(Clone)]
 pub(crate) struct Starting {
@@ -20,6 +24,19 @@ impl UnboundedSource for Starting {
     type Reader = StartingReader;
 
     fn open(&self, mark: Option<Vec<u8>>) -> Result<StartingReader> {
+        if let Some(start) = &mark
+            && let Some(own) = start.strip_prefix(PROVISIONAL)
+        {
+            self.source.warn_of_provisional_mark()?;
+            let (source, start) = (self.clone(), start.clone());
+            return match self.source.open(Some(own.to_vec())) {
+                Ok(reader) => Ok(StartingReader {
+                    reader,
+                    phase: Phase::Trying { source, start },
+                }),
+                Err(error) => self.open_without_start(error),
+            };
+        }
         let phase = match mark {
             None if self.keeps_starts => Phase::Unread,
             _ => Phase::Reading,
@@ -33,8 +50,24 @@ impl UnboundedSource for Starting {
     }
 }
 
+impl Starting {
+    /// `error` came of a provisional mark. One that will pass says nothing against the mark.
+    fn open_without_start(&self, error: Error) -> Result<StartingReader> {
+        if error.kind() == ErrorKind::Transient {
+            return Err(error);
+        }
+        self.source.warn_of_no_start(error)?;
+        self.open(None)
+    }
+}
+
 enum Phase {
     Unread,
+    /// It was opened at the provisional mark `start`, and has not been read.
+    Trying {
+        source: Starting,
+        start: Vec<u8>,
+    },
     /// The first read gave `records`. They wait until the mark before them has been asked for.
     Holding {
         start: Vec<u8>,
@@ -57,6 +90,16 @@ impl UnboundedReader for StartingReader {
         let start = match std::mem::replace(&mut self.phase, Phase::Reading) {
             Phase::Unread => self.reader.mark_before_start(),
             Phase::Reading => None,
+            Phase::Trying { source, .. } => {
+                return match self.reader.read(batch, budget) {
+                    Err(error) if batch.is_empty() && !self.reader.has_moved() => {
+                        let mut failed = std::mem::replace(self, source.open_without_start(error)?);
+                        failed.close()?;
+                        self.read(batch, budget)
+                    }
+                    outcome => outcome,
+                };
+            }
             Phase::Holding {
                 records, status, ..
             } => {
@@ -74,7 +117,7 @@ impl UnboundedReader for StartingReader {
             return Ok(status);
         }
         self.phase = Phase::Holding {
-            start,
+            start: [PROVISIONAL, &start].concat(),
             records,
             status,
         };
@@ -84,7 +127,7 @@ impl UnboundedReader for StartingReader {
     fn watermark(&mut self) -> Result<Timestamp> {
         match self.phase {
             Phase::Holding { .. } => Ok(Timestamp::MIN),
-            Phase::Unread | Phase::Reading => self.reader.watermark(),
+            _ => self.reader.watermark(),
         }
     }
 
@@ -102,7 +145,9 @@ impl UnboundedReader for StartingReader {
 
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
         match &self.phase {
-            Phase::Holding { start, .. } => Ok(Checkpoint::at(start.clone())),
+            Phase::Holding { start, .. } | Phase::Trying { start, .. } => {
+                Ok(Checkpoint::at(start.clone()))
+            }
             Phase::Unread | Phase::Reading => self.reader.checkpoint(),
         }
     }
