@@ -127,6 +127,9 @@ LENT = {
     "in a set": Shape(lambda c: frozenset([Plain(c)]), lambda r: next(iter(r)).cells),
     "circle": Shape(circle, lambda r: r[0]),
     "very deep": Shape(nested, innermost),
+    "many small dicts": Shape(lambda c: [c, [{} for _ in range(200)]], lambda r: r[0]),
+    "large buffer": Shape(new=lambda: bytearray(100_000)),
+    "large array": Shape(new=lambda: numpy.zeros(20_000, "int64")),
     "very large": Shape(new=lambda: [0] * 20_000),
 }
 SHAPES = COPIED | LENT

@@ -8,6 +8,7 @@ import decimal
 import enum
 import fractions
 import ipaddress
+import operator
 import pathlib
 import struct
 import types
@@ -16,11 +17,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy
 from apache_beam.utils.timestamp import Duration, Timestamp
-from google.protobuf.message import Message  # type: ignore[import-untyped]
+from google.protobuf.message import EncodeError, Message  # type: ignore[import-untyped]
 
 # "fixed": no instance can change. "lent": no copy is known to be faithful.
 # "tuple": a subclass that adds nothing. "mapping": a subclass of dict whose `copy` keeps all.
-# "call": the function copies an instance whole, or gives `None` if it cannot.
+# "call": one function gives an instance's bytes, or `None` if the other cannot copy it whole.
 # "fields": an instance is its `__dict__`, if the flag says that it has one, and these slots.
 Plan: TypeAlias = tuple[Literal["fixed", "lent", "tuple", "mapping", "call", "fields"], Any]
 
@@ -35,8 +36,20 @@ _MAPPINGS = (collections.OrderedDict, collections.defaultdict, collections.Count
 _POINTER = struct.calcsize("P")
 
 
-def _copy_of_numbers(values: Any) -> Any:
-    return None if values.dtype.hasobject else values.copy(order="K")
+def _bytes_in_numbers(values: Any) -> int | None:
+    return None if values.dtype.hasobject else int(values.nbytes)
+
+
+def _bytes_in_buffer(buffer: Any) -> int:
+    return memoryview(buffer).nbytes
+
+
+def _bytes_in_message(message: Any) -> int | None:
+    try:
+        return int(message.ByteSize())
+    except EncodeError:
+        # It lacks a required field.
+        return None
 
 
 def _adds_nothing(cls: type, base: type) -> bool:
@@ -82,8 +95,10 @@ def plan_of(cls: type) -> Plan:
         return "tuple", None
     if cls in _MAPPINGS:
         return "mapping", None
-    if cls in (bytearray, array.array) or issubclass(cls, Message):
-        return "call", copy.deepcopy
+    if cls in (bytearray, array.array):
+        return "call", (_bytes_in_buffer, copy.deepcopy)
+    if issubclass(cls, Message):
+        return "call", (_bytes_in_message, copy.deepcopy)
     if cls is numpy.ndarray:
-        return "call", _copy_of_numbers
+        return "call", (_bytes_in_numbers, operator.methodcaller("copy", order="K"))
     return _fields(cls)

@@ -15,7 +15,11 @@ use pyo3::types::{
 /// A record that is nested deeper, as one that holds itself is, is not copied.
 const DEEPEST: usize = 64;
 /// Nor is one with more values, which would cost more than a chunk of its own does.
-const MOST_VALUES: usize = 10_000;
+const MOST_VALUES: usize = 500;
+/// A container or an object counts as this many values beside its own, for its allocation.
+const VALUES_PER_COMPOUND: usize = 4;
+/// This much of a buffer counts as one value.
+const BYTES_PER_VALUE: usize = 128;
 /// A reader may make a class for each record.
 const MOST_CLASSES: usize = 1000;
 
@@ -25,7 +29,10 @@ enum Plan {
     Lent,
     Tuple,
     Mapping,
-    Call(Py<PyAny>),
+    Call {
+        bytes_in: Py<PyAny>,
+        copy: Py<PyAny>,
+    },
     Fields {
         has_dict: bool,
         /// The getter and the setter of each.
@@ -110,7 +117,10 @@ impl Snapshots {
             "fixed" => Plan::Fixed,
             "tuple" => Plan::Tuple,
             "mapping" => Plan::Mapping,
-            "call" => Plan::Call(detail.unbind()),
+            "call" => {
+                let (bytes_in, copy) = detail.extract()?;
+                Plan::Call { bytes_in, copy }
+            }
             "fields" => {
                 let (has_dict, slots) = detail.extract()?;
                 Plan::Fields { has_dict, slots }
@@ -126,7 +136,8 @@ impl Snapshots {
     }
 
     fn count(&mut self, values: usize) -> Result<(), Stop> {
-        self.values_left = self.values_left.checked_sub(values).ok_or(Stop::Lent)?;
+        let left = self.values_left.checked_sub(values + VALUES_PER_COMPOUND);
+        self.values_left = left.ok_or(Stop::Lent)?;
         Ok(())
     }
 
@@ -182,10 +193,11 @@ impl Snapshots {
                 self.count(value.len()?)?;
                 self.copy_values(value.call_method0(intern!(py, "copy"))?, depth)
             }
-            Plan::Call(copy) => match copy.bind(py).call1((value,))? {
-                copy if copy.is_none() => Err(Stop::Lent),
-                copy => Ok(Some(copy)),
-            },
+            Plan::Call { bytes_in, copy } => {
+                let bytes: Option<usize> = bytes_in.bind(py).call1((value,))?.extract()?;
+                self.count(bytes.ok_or(Stop::Lent)? / BYTES_PER_VALUE)?;
+                Ok(Some(copy.bind(py).call1((value,))?))
+            }
             Plan::Fields { has_dict, slots } => self.copy_fields(value, *has_dict, slots, depth),
         }
     }
