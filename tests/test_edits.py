@@ -88,6 +88,11 @@ class Poll:
 POLL = "def poll(_, cursor):\n    return page({}, cursor)\n"
 FROZEN = "@dataclasses.dataclass(frozen=True)\nclass Config:\n    feed: str\n"
 
+
+def poller(feed, argument):
+    return f"def poller(c):\n    return lambda _, n: page({feed}, n)\npoll = poller({argument})\n"
+
+
 # Each reads the feed "a", and with that literal changed another. Then what gets a state_id().
 EDITS = {
     "closure": (CLOSURE, "poll"),
@@ -119,6 +124,28 @@ EDITS = {
         'def make(x):\n    y = x + ""\n    return lambda _, n: page(y, n)\npoll = make("a")',
         "poll",
     ),
+    "item": ('CONFIG = {}\nCONFIG[1] = "a"\n' + POLL.format("CONFIG[1]"), "poll"),
+    "set attribute": ('class C: pass\nc = C()\nc.f = "a"\n' + POLL.format("c.f"), "poll"),
+    "flag": (
+        "import argparse\nparser = argparse.ArgumentParser()\n"
+        'parser.add_argument("-f", default="a")\n'
+        "args = parser.parse_args([])\n" + POLL.format("args.f"),
+        "poll",
+    ),
+    "passed dict": (poller('c["feed"]', '{"feed": "a"}'), "poll"),
+    "passed object": (FROZEN.replace("frozen=True", "") + poller("c.feed", 'Config("a")'), "poll"),
+    "passed result": ('def feed():\n    return "a"\n' + poller("c", "feed()"), "poll"),
+    "library object": ("import string\n" + poller("c.template", 'string.Template("a")'), "poll"),
+    "section": (
+        "import configparser\ncp = configparser.ConfigParser()\ncp.read_string('[a]\\n[b]')\n"
+        + poller("c.name", 'cp["a"]'),
+        "poll",
+    ),
+    "large id": (poller("chr(c[0] % 1000)", '{0: 2_000_000_000 + ord("a")}'), "poll"),
+    "date": (
+        "import datetime\n" + poller("chr(c[0].year)", '{0: datetime.date(ord("a"), 1, 1)}'),
+        "poll",
+    ),
     "partial": ('poll = functools.partial(lambda f, _, n: page(f(), n), lambda: "a")', "poll"),
     "attribute": (OBJECT.replace('"a"', "0") + 'poll = Poll(lambda: "a")', "poll"),
     "method": (OBJECT + "poll = Poll(None).method", "Poll"),
@@ -145,7 +172,14 @@ def test_a_program_for_other_data_is_refused_until_it_claims_the_id(edit, state,
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [('("a", "b")[0]', '("b", "a")[0]'), ('min("a", "b")', 'max("a", "b")')],
+    [
+        ('("a", "b")[0]', '("b", "a")[0]'),
+        ('min("a", "b")', 'max("a", "b")'),
+        ('[x := "a", y := "b", x][2]', '[x := "a", y := "b", y][2]'),
+        ('"a" if _ else "b"', '"a" if not _ else "b"'),
+        ('"a" if _ and cursor else "b"', '"a" if _ or cursor else "b"'),
+        ('"a" if _ is None else "b"', '"a" if _ is not None else "b"'),
+    ],
 )
 def test_the_same_literals_in_another_use_are_refused(before, after, state):
     run(POLL.format(before), state)
@@ -161,6 +195,94 @@ def test_a_constant_may_move_to_another_module_and_is_checked_there(use, state):
     run(f"{use}\n{POLL.format(name)}", state)
     load('FEED = "b"', "settings")
     refused(f"{use}\n{POLL.format(name)}", state, r"\(FEED\)")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize(
+    ("use", "feed"), [("from settings import FEED", "FEED"), ("import settings", "settings.feed()")]
+)
+def test_a_module_that_a_function_imports_is_checked(use, feed, is_loaded, state, monkeypatch):
+    def write(text):
+        sys.modules.pop("settings", None)
+        Path("settings.py").write_text(f"{text}\ndef feed():\n    return FEED\n")
+        if is_loaded:
+            load(Path("settings.py").read_text(), "settings")
+
+    monkeypatch.syspath_prepend(Path.cwd())
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    text = f"def poll(_, cursor):\n    {use}\n    return page({feed}, cursor)"
+    write('FEED = "a"')
+    assert [run(text, state), run(text, state)] == [["1", "2"], []]
+    write('FEED = "a"\nUNUSED = 1')
+    assert run(text, state) == []
+    write('FEED = "b"')
+    refused(text, state, r"\(settings\.")
+
+
+def test_the_call_of_a_function_from_another_module_is_checked(state):
+    load(poller("c[0]", '["a"]'), "settings")
+    text = 'import settings\npoll = settings.poller(["a", uuid.uuid4().hex])'
+    assert [run(text, state), run(text + "\nUNUSED = 1", state)] == [["1", "2"], []]
+    refused(text.replace('"a"', '"b"'), state, r"\(poll_fn\.c\)")
+
+
+def test_another_call_of_the_function_that_made_a_closure_may_be_added(state, warnings):
+    run(CLOSURE, state)
+    assert run(CLOSURE + 'other = poller("b")', state) == []
+    assert warnings() == []
+
+
+IDIOM = """
+import argparse
+def main(argv=None):
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--feed", default="a")
+    parser.add_argument("--token")
+    args, rest = parser.parse_known_args(argv)
+    token = args.token
+    return lambda _, cursor: token and page(args.feed, cursor)
+"""
+CLIENT = "class Client:\n    def __init__(self):\n        self.feed, self.id = 'a', uuid.uuid4()\n"
+UNEDITED = {
+    "command line": IDIOM + "poll = main()",
+    "entry point": IDIOM + "poll = globals()['main']()",
+    "client": CLIENT + poller("c.feed", "Client()"),
+    "method of a client": CLIENT
+    + "    def name(self):\n        return self.feed\n"
+    + poller("c()", "Client().name"),
+    "client of a split": CLIENT + SPLITS.format(functions="[(lambda c: lambda: c.feed)(Client())]"),
+    "large set": poller('c and "a"', "{uuid.uuid4() for _ in range(1500 + len(sys.argv[2]))}"),
+    "environment": POLL.format('os.environ["TOKEN"] and "a"'),
+}
+
+
+@pytest.mark.parametrize("program", UNEDITED)
+def test_an_unedited_program_with_other_values_carries_on_with_a_warning(
+    program, state, monkeypatch, warnings
+):
+    Path("order").write_text("0")
+    for token, feed, expected in [("1", "12", ["1", "2"]), ("22", "123", ["3"])]:
+        monkeypatch.setattr(sys, "argv", ["job.py", "--token", token])
+        monkeypatch.setenv("TOKEN", token)
+        write_feeds(a=feed)
+        assert run("import sys\n" + UNEDITED[program], state) == expected
+    assert "other values" in str(warnings())
+
+
+def test_a_flag_may_be_added_but_the_default_of_one_may_not_change(state, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["job.py", "--token", "1"])
+    text = IDIOM + "poll = main()"
+    run(text, state)
+    refused(text.replace('"a"', '"b"'), state, r"\(poll_fn\.args\.feed\)")
+    assert run(text.replace("    args,", "    parser.add_argument('-v')\n    args,"), state) == []
+
+
+def test_a_split_that_captures_another_object_of_a_library_is_warned_of(state, warnings):
+    functions = "[(lambda t: lambda: t.template)(string.Template(n)) for n in 'ab']"
+    for order in "01":
+        Path("order").write_text(order)
+        run("import string" + SPLITS.format(functions=functions), state)
+    assert "other values (split.feed.t)" in str(warnings())
 
 
 PLAIN = """
@@ -253,12 +375,15 @@ sys.path.append(folder)
 read = importlib.import_module("bytecode").read
 for text in texts:
     open("job.py", "w").write(text)
+    text_of_job = ("\\n\\n" + text).encode()
     job = {"__file__": "job.py"}
     exec("import typing\\nPollResult = list\\n" + text, job)
     written = importlib.import_module("assignments").Assignments(bool)
     feed = written.text_of(job, "", "FEED", "global")
     reading = read(job["poll"].__code__)
-    print(json.dumps([sorted(reading.words), feed, reading.sequence]))
+    syntax = importlib.import_module("syntax")
+    body = syntax.body_of(syntax.function_of(job["poll"].__code__, text_of_job))
+    print(json.dumps([sorted(reading.words), [feed, body], reading.sequence]))
 """
 VARIED = """
 import os
@@ -337,6 +462,21 @@ def test_a_program_that_stored_no_progress_may_be_mended(state):
     with pytest.raises(KeyError, match="typo"):
         run(listing("").replace('"a"', '"typo"'), state)
     assert run(listing(""), state) == ["1", "2"]
+
+
+def test_a_program_that_stored_only_its_first_cursor_may_be_mended_and_starts_at_its_own(state):
+    with pytest.raises(KeyError, match="typo"):
+        run(POLL.format('"typo"') + "options = {'cursor': 0}\ninputs = [*'xy']", state)
+    mended = POLL.format('"b"') + "options = {'cursor': 1}"
+    assert run(mended, state) == ["y", "z"]
+    assert run(mended + "\ninputs = [*'xy']", state) == ["y", "z"]
+    refused(mended.replace('"b"', '"a"'), state, "other code")
+
+
+def test_a_cursor_that_a_poll_has_set_is_progress(state):
+    text = 'poll = lambda _, cursor: PollResult.incomplete([]).with_cursor(len(items("a")))'
+    assert run(text, state) == []
+    refused(text.replace('"a"', '"b"'), state, "other code")
 
 
 def test_lazy_objects_and_attributes_that_a_class_is_given_later_are_left_alone(state):
@@ -462,6 +602,25 @@ def test_another_key_function_is_refused_until_it_has_an_id(before, after, state
     vouched = f"key = lambda o: ({after} or str)(o)\nkey.state_id = lambda: 'keys'\n"
     assert run(vouched + listing("", "output_key_fn=key"), state) == ["3"]
     refused(vouched.replace("keys", "new") + listing("", "output_key_fn=key"), state, "another way")
+
+
+def test_another_value_that_the_key_function_reads_is_warned_of(state, monkeypatch, warnings):
+    text = "AT = int(os.environ['AT'])" + listing("", "output_key_fn=lambda o: o[AT]")
+    for place in ("0", "-1"):
+        monkeypatch.setenv("AT", place)
+        run(text, state)
+    (warning,) = warnings()
+    assert "made its keys with other values (AT)" in warning
+
+
+@pytest.mark.parametrize("between", ["str", ""])
+def test_keys_of_another_type_are_refused_until_their_coder_tells_types_apart(between, state):
+    run(listing("str"), state)
+    run(listing(between), state)
+    write_feeds(a=[48, 49, 50])
+    refused(listing("int"), state, "has keys from StrUtf8Coder")
+    remedy = "output_key_coder=beam.coders.FastPrimitivesCoder()"
+    assert run(listing("int", remedy), state) == [48, 49, 50]
 
 
 def test_a_key_function_may_gain_a_name_and_an_annotation(state):

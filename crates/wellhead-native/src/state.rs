@@ -118,6 +118,14 @@ impl Session {
         })
     }
 
+    fn was_unmoved(&self, py: Python<'_>) -> PyResult<bool> {
+        self.with(py, |session| Ok(session.was_unmoved()))
+    }
+
+    fn forget_first_cursors(&self, py: Python<'_>) -> PyResult<()> {
+        self.with(py, state::Session::forget_first_cursors)
+    }
+
     fn describe(&self, py: Python<'_>, details: String) -> PyResult<()> {
         self.with(py, |session| {
             session.describe(details);

@@ -118,14 +118,26 @@ class Program:
         with the present one last.
         """
         history: list[Description] = []
+        is_another = False
         if found := session.stored():
             stored_id, stored = found[0], loads(found[1])
-            self._check_code(state, stored_id, stored.get("traits", {}))
-            history = stored.get("key_coders", [encodings.UNKNOWN])
-            self._check_keys(state, stored.get("key_traits", {}), history[-1])
+            traits, is_unmoved = stored.get("traits", {}), session.was_unmoved()
+            is_another = is_unmoved and bool(differences(traits, self.traits, FIXED))
+            if not is_another:
+                self._check_code(state, stored_id, traits)
+            if not is_unmoved:
+                history = stored.get("key_coders", [encodings.UNKNOWN])
+                self._check_keys(state, stored.get("key_traits", {}), history)
         history = [coder for coder in history if coder != self.key_coder]
         history = [*history, self.key_coder] if self.key_coder else []
         session.describe(dumps(traits=self.traits, key_traits=self.key_traits, key_coders=history))
+        if is_another:
+            LOGGER.warning(
+                "The program was edited, and %s holds only its first cursors. This run starts at "
+                "its own cursor.",
+                named(state),
+            )
+            session.forget_first_cursors()
         return history
 
     def _check_code(self, state: State, stored_id: str, stored: Traits) -> None:
@@ -145,9 +157,10 @@ class Program:
                 listed(changed),
             )
 
-    def _check_keys(self, state: State, stored: Traits, coder: Description) -> None:
+    def _check_keys(self, state: State, stored: Traits, history: list[Description]) -> None:
         if self.key_coder is None:
             return
+        coder = history[-1]
         if coder not in (self.key_coder, encodings.UNKNOWN) and not encodings.rebuild(coder):
             name = encodings.name_of(coder)
             remedy = (
@@ -155,6 +168,13 @@ class Program:
                 f'have its state_id() return "{name}"'
             )
             raise refusal(state, f"has keys from the coder {name}, and would miss them", remedy)
+        if other := encodings.confusable(history, self.key_coder):
+            problem = (
+                f"has keys from {encodings.name_of(other)}, whose bytes may equal those of other "
+                f"keys from {encodings.name_of(self.key_coder)}"
+            )
+            remedy = "Undo the change, or pass output_key_coder=beam.coders.FastPrimitivesCoder()"
+            raise refusal(state, problem, remedy)
         present = dict(self.key_traits)
         # A key function that gains an id vouches for the keys that are stored.
         if present[_KEY_FN].startswith("id ") and not stored.get(_KEY_FN, "").startswith("id "):
@@ -168,3 +188,11 @@ class Program:
                 remedy += f'. That of the coder has to return "{coder[0]}"'
             problem = f"has keys that were made in another way ({listed(changed)})"
             raise refusal(state, problem, remedy)
+        if changed := differences(stored, present, LOOSE):
+            LOGGER.warning(
+                "The last run with %s made its keys with other values (%s). If they choose the "
+                "key, new outputs may be taken for seen ones: stop, and use another name. A "
+                "state_id() on the key function turns this warning off.",
+                named(state),
+                listed(changed),
+            )

@@ -70,6 +70,14 @@ def rebuild(description: Description) -> coders.Coder | None:
     return cls(components) if cls is beams.TupleCoder else cls(*components)
 
 
+def confusable(history: list[Description], present: Description) -> Description | None:
+    """A coder of `history` whose keys may have the bytes of other keys from `present`, as "1" has
+    those of 49. Only the coder for any type says in its bytes which type they are of.
+    """
+    typed = (coder for coder in history if coder not in (present, _ANY, UNKNOWN))
+    return None if present == _ANY else next(typed, None)
+
+
 def _exactly(coder: coders.Coder) -> Callable[[Any], bytes]:
     """Raises for a key that the coder would turn into another, as `VarIntCoder` does with 1.5."""
     encode = _keys.deterministic(coder).get_impl().encode

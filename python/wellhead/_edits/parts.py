@@ -12,7 +12,15 @@ from apache_beam import coders
 from wellhead import _native
 from wellhead._edits import encodings
 from wellhead._edits.checks import claim_id, dumps, is_checked, listed, loads, named, refusal
-from wellhead._edits.traits import FIXED, Traits, differences, traits_of, traits_of_input
+from wellhead._edits.traits import (
+    FIXED,
+    HINT,
+    LOOSE,
+    Traits,
+    differences,
+    traits_of,
+    traits_of_input,
+)
 from wellhead._exported import ExportedSource
 from wellhead._identity import id_of_split, key_of_input
 from wellhead._log import warn_throttled
@@ -73,6 +81,15 @@ def _warn_of_new(state: State, what: str, changed: list[str]) -> None:
         "edits."
     )
     warn_throttled(("afresh", state), message)
+
+
+def _warn_of_values(state: State, source_id: str, changed: list[str]) -> None:
+    message = (
+        f'The last run with {named(state)} gave a split of "{source_id}" other values '
+        f"({listed(changed)}). This one carries on from its mark. If they choose the data that is "
+        "read, stop, and use another name. A state_id() on the split turns this warning off."
+    )
+    warn_throttled(("values", state), message)
 
 
 @dataclass(frozen=True)
@@ -146,6 +163,9 @@ def restore_read(
             _warn_of_new(state, f'A split of "{source_id}"', changed)
         elif place.details == {} and (split.twins or sum(p.details == {} for p in places) > 1):
             _warn_of_order(state, f'Some splits of "{source_id}"')
+        own = _own(split.traits)
+        if others := differences(place.traits, own, LOOSE) or differences(place.traits, own, HINT):
+            _warn_of_values(state, source_id, others)
         _check_coder(state, source_id, split, (place.details or {}).get("marks"))
         claims[place.name, place.occurrence] = dumps(traits=split.traits, marks=split.mark_coder)
     return session.restore_read(source_id, [(*k, v) for k, v in claims.items()], initial)
@@ -207,7 +227,8 @@ class Inputs:
             ]
             place, changed = _choose(places, traits)
             occurrence = place.occurrence if place else None
-            if edited := [name for name in changed if not re.match(r"input\b", name)]:
+            edited = [name for name in changed if not re.match(r"input\b", name)]
+            if edited and not session.was_unmoved():
                 problem = (
                     f"has the input {label} with other code or other values ({listed(edited)})"
                 )

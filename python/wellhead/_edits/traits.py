@@ -10,7 +10,7 @@ import decimal
 import enum
 import functools
 import inspect
-import itertools
+import logging
 import operator
 import os
 import re
@@ -20,13 +20,14 @@ import time
 import types
 import uuid
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
 from apache_beam.utils.timestamp import Timestamp
 
-from wellhead._edits import bytecode
+from wellhead._edits import bytecode, syntax
 from wellhead._edits.assignments import Assignments, Use
+from wellhead._edits.origins import Origins
 from wellhead._identity import BEAMS_OWN, chosen_id, digest, text_of
 
 Traits: TypeAlias = dict[str, str]
@@ -35,12 +36,15 @@ Traits: TypeAlias = dict[str, str]
 FIXED = "="
 # The value is made or changed at run time, so an unedited program may differ in it.
 LOOSE = "~"
+# The text that may have gone into a loose value. If both differ, the program was edited.
+_ORIGIN = "@"
 # It only tells equally named splits or inputs apart.
 HINT = "?"
 # The value is part of an id already, and only the code within it is looked for.
 _NAMED = ""
 
 _PYTHON = f" in {sys.implementation.cache_tag}{'-O' * bool(sys.flags.optimize)}"
+_QUALIFIER = re.compile(f"({re.escape(_PYTHON)}| as written| as defined)?'*$")
 _STANDARD = sysconfig.get_path("stdlib") + os.sep
 _PLAIN = (type(None), bool, int, float, str, bytes)
 _WITH_REPR = (
@@ -69,12 +73,12 @@ def _may_be_clock(value: object) -> bool:
     return isinstance(value, datetime.date | Timestamp)
 
 
-def _constant(value: object) -> str | None:
+def _constant(value: object, time_as: Callable[[object], str] = lambda _: "a time") -> str | None:
     """Text for a value that cannot change and holds no code."""
     if _is_proxy(value):
         return None
     if _may_be_clock(value):
-        return "a time"
+        return time_as(value)
     if type(value) in _PLAIN:
         return hex(value) if type(value) is int else ascii(value)
     if isinstance(value, os.PathLike | enum.Enum):
@@ -82,7 +86,7 @@ def _constant(value: object) -> str | None:
     if isinstance(value, _WITH_REPR):
         return ascii(value)
     if isinstance(value, tuple | frozenset):
-        texts = [text for item in value if (text := _constant(item)) is not None]
+        texts = [text for item in value if (text := _constant(item, time_as)) is not None]
         if len(texts) == len(value):
             return f"({','.join(texts if isinstance(value, tuple) else sorted(texts))})"
     return None
@@ -109,15 +113,18 @@ class _Walk:
             root = root.func
         self._package = str(getattr(root, "__module__", "")).partition(".")[0]
         self._assignments = Assignments(self._is_own)
+        self._origins = Origins(self._is_own)
+        # That of the variable whose value is in hand, if its text can be read.
+        self._origin: str | None = None
         # The objects are kept, so that no other gets the address of one.
         self._visited: dict[int, object] = {}
         self._globals: set[tuple[object, str]] = set()
         self._depth = 0
 
-    def _is_own(self, name: str | None) -> bool:
+    def _is_own(self, name: str | None, path: str | None = None) -> bool:
         """Whether a module is part of the program. A library may be upgraded."""
         package = (name or "").partition(".")[0]
-        path = getattr(sys.modules.get(name or ""), "__file__", None) or ""
+        path = path or getattr(sys.modules.get(name or ""), "__file__", None) or ""
         if package in ("wellhead", "apache_beam"):
             return False
         if {"site-packages", "dist-packages"} & {*path.split(os.sep)}:
@@ -136,11 +143,29 @@ class _Walk:
             while self.traits.setdefault(name, value) != value:
                 name += "'"
 
+    def _unseen(self, path: str) -> None:
+        """What cannot be looked into is taken to differ whenever the text that made it does."""
+        if self._origin:
+            self._note(LOOSE, f"{path} as written", self._origin)
+
+    def _time(self, value: object) -> str:
+        is_now = isinstance(value, int | float) and abs(value - time.time()) < _DAY
+        return f"now {self._origin}" if is_now else ascii(value)
+
+    def _constants(self, kind: str, path: str, value: object) -> None:
+        """What may be a time is always loose."""
+        if kind == _NAMED:
+            return
+        masked, exact = _constant(value) or "", _constant(value, self._time) or ""
+        self._note(kind, path, exact if kind == LOOSE else masked)
+        if kind == FIXED and exact != masked:
+            self._note(LOOSE, path, exact)
+
     def _of_contents(self, kind: str) -> str:
         """The kind for what is in an object that can change.
 
-        Where no assignment in the text says what it is, as for the argument of a closure, its
-        contents are all that tells one feed from another.
+        Where there is no text to say what it is, its contents are all that tells one feed from
+        another.
         """
         return kind if self._strict else kind and LOOSE
 
@@ -152,12 +177,9 @@ class _Walk:
 
     def value(self, value: Any, path: str, kind: str) -> None:
         if _is_proxy(value):
-            return
-        if _may_be_clock(value):
-            if not (type(value) in (int, float) and abs(value - time.time()) < _DAY):
-                self._note(kind and LOOSE, path, ascii(value))
-        elif (text := _constant(value)) is not None:
-            self._note(kind, path, text)
+            self._unseen(path)
+        elif _constant(value) is not None:
+            self._constants(kind, path, value)
         elif self._depth < _DEEPEST:
             self._depth += 1
             self._compound(value, path, kind)
@@ -185,6 +207,7 @@ class _Walk:
         elif isinstance(value, operator.methodcaller):
             self._note(FIXED, path, text_of(value))
         elif isinstance(value, tuple):
+            self._note(kind, path, f"{len(value)} items")
             for place, item in enumerate(value[:_MOST_ITEMS]):
                 self.value(item, f"{path}[{place}]", kind)
         elif self._is_new(value):
@@ -192,20 +215,31 @@ class _Walk:
                 self._container(value, path, kind)
             else:
                 self._instance(value, attributes, path, kind)
+        else:
+            self._unseen(path)
 
     def _container(self, value: Any, path: str, kind: str) -> None:
         kind = self._of_contents(kind)
+        if len(value) > _MOST_ITEMS:
+            # Its first items would not do: their order may come from hashes.
+            self._note(kind and LOOSE, path, f"{len(value)} items")
+            self._unseen(path)
+            return
         pairs = value.items() if isinstance(value, dict) else enumerate(value)
         ordered, constants = not isinstance(value, set | frozenset), []
-        for key, item in list(itertools.islice(pairs, _MOST_ITEMS)):
+        inner = kind if kind == FIXED or self._origin else _NAMED
+        for key, item in list(pairs):
             name = _constant(key) if ordered else ""
-            if (text := _constant(item)) is not None:
-                constants.append(f"{name}:{text}")
+            if name is not None and _constant(item) is not None:
+                constants.append((key, item) if ordered else item)
             elif name:
+                constants.append((key,))
                 # A key may be a secret.
                 place = key if isinstance(value, list) else digest(name)[:6]
-                self.value(item, f"{path}[{place}]", kind if kind == FIXED else _NAMED)
-        self._note(kind, path, ",".join(sorted(constants)))
+                self.value(item, f"{path}[{place}]", inner)
+            else:
+                self._unseen(path)
+        self._constants(kind, path, frozenset(constants))
 
     def _has_id(self, value: object, path: str) -> bool:
         """What has a `state_id` is known by that alone."""
@@ -230,8 +264,14 @@ class _Walk:
         frozen = getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
         if is_own or value is self._root or cls.__name__.endswith("Namespace"):
             fixed = frozen or value is self._root
+            # An object may draw an id of its own, or hold the command line.
+            inner = (kind and LOOSE) if self._origin else self._of_contents(kind)
+            if self._origin:
+                self._note(inner, path, cls.__qualname__)
             for name, attribute in attributes.items():
-                self.value(attribute, f"{path}.{name}", kind if fixed else self._of_contents(kind))
+                self.value(attribute, f"{path}.{name}", kind if fixed else inner)
+        elif not isinstance(value, logging.Logger):
+            self._unseen(path)
 
     def _class(self, cls: type) -> None:
         if not self._is_own_class(cls) or issubclass(cls, enum.Enum) or not self._is_new(cls):
@@ -263,12 +303,17 @@ class _Walk:
         code, namespace = function.__code__, function.__globals__
         reading = bytecode.read(code)
         is_own = self._is_own(namespace.get("__name__"))
+        file, definition = syntax.path_of(namespace) or "", None
+        if is_own and (file == "-c" or os.path.basename(code.co_filename) in file):
+            definition = syntax.function_of(code, self._origins.text_in(file))
         if is_own:
             # Where several parts may have one name, this shows an edit as opposed to a new part.
             is_named = self._hints and "<" not in function.__qualname__
             for name in {path, function.__qualname__} if is_named else [path]:
                 self._note(FIXED, name, " ".join(sorted(reading.words)))
                 self._note(FIXED, name + _PYTHON, " ".join(reading.sequence))
+                if definition:
+                    self._note(FIXED, f"{name} as defined", syntax.body_of(definition))
         elif "__wrapped__" in vars(function):
             self.value(vars(function)["__wrapped__"], path, FIXED)
             return
@@ -287,6 +332,13 @@ class _Walk:
                 self._variable(captured, f"{path}.{name}", (namespace, scope, name, "captured"))
         if not is_own:
             return
+        if definition:
+            imports, variables = syntax.outside_uses(definition)
+            for node in imports:
+                for name, text in self._origins.of_import(file, node, [*reading.attributes]):
+                    self._note(FIXED, name, text)
+            for name in variables:
+                self._note(LOOSE, f"${name}", ascii(os.environ.get(name)))
         defaults = function.__defaults__ or ()
         placed = enumerate(defaults, code.co_argcount - len(defaults))
         for argument, default in [*placed, *(function.__kwdefaults__ or {}).items()]:
@@ -315,14 +367,32 @@ class _Walk:
     def _variable(
         self, value: object, path: str, place: tuple[Mapping[str, Any], str, str, Use]
     ) -> None:
-        """A name is known by what the program's text assigns to it, or else by its value."""
+        """A name is known by the text that gives it its value, or else by that value."""
         if _is_proxy(value):
             return
-        is_code = inspect.isroutine(value) or isinstance(value, type | types.ModuleType)
+        is_function = inspect.isroutine(value) and not inspect.ismethod(value)
+        is_code = is_function or isinstance(value, type | types.ModuleType)
         text = None if is_code else self._assignments.text_of(*place)
         if text is not None:
             self._note(FIXED, f"{path} as written", " ".join(text))
-        self.value(value, path, FIXED if text is None else LOOSE)
+        outer, self._origin = self._origin, None if is_code else self._origin_of(*place)
+        if self._origin:
+            self._note(_ORIGIN, path, self._origin)
+        # What a split or an input captures is part of its name.
+        is_loose = text is not None or (self._origin and not self._hints)
+        self.value(value, path, LOOSE if is_loose else FIXED)
+        self._origin = outer
+
+    def _origin_of(
+        self, namespace: Mapping[str, Any], scope: str, name: str, use: Use
+    ) -> str | None:
+        if not self._is_own(namespace.get("__name__")):
+            return None
+        file = syntax.path_of(namespace)
+        if use == "default":
+            function, _, name = name.removesuffix(")").partition("(")
+            return self._origins.of_default(file, f"{scope}{function}.<locals>.", name)
+        return self._origins.of_name(file, scope, name, is_captured=use == "captured")
 
     def _hint(self, value: object, path: str) -> None:
         if self._hints:
@@ -335,8 +405,8 @@ def traits_of(root: object, name: str, *, hints: bool = False, strict: bool = Tr
     """The traits of a source, a split or a function. Those of its attributes and of what they
     capture have names that begin with `name`.
 
-    Without `strict`, other contents in a list or an object are only warned of. That is for a Watch
-    with no position that could skip another feed's outputs.
+    Without `strict`, other contents in a list or an object that no text explains are only warned
+    of. That is for a Watch with no position that could skip another feed's outputs.
     """
     walk = _Walk(root, data_classes=True, hints=hints, strict=strict)
     walk.value(root, name, _NAMED)
@@ -359,8 +429,17 @@ def traits_of_input(value: object) -> Traits:
     return walk.traits
 
 
-def differences(stored: Traits, present: Traits, kind: str) -> list[str]:
-    """The names of the traits of `kind` that both have, and that differ."""
+def _differing(stored: Traits, present: Traits, kind: str) -> list[str]:
     names = (n for n, value in present.items() if n[0] == kind and stored.get(n, value) != value)
-    plain = (name[1:].rstrip("'").removesuffix(_PYTHON) for name in names)
-    return list(dict.fromkeys(name.removesuffix(" as written") for name in plain))
+    return [_QUALIFIER.sub("", name[1:]) for name in names]
+
+
+def differences(stored: Traits, present: Traits, kind: str) -> list[str]:
+    """The names of the traits of `kind` that both have, and that differ. A loose one counts as
+    fixed if the text that went into it differs too.
+    """
+    names = _differing(stored, present, kind)
+    if kind == FIXED and (edited := _differing(stored, present, _ORIGIN)):
+        within = tuple(origin + mark for origin in edited for mark in ".[(")
+        names += [n for n in _differing(stored, present, LOOSE) if f"{n}.".startswith(within)]
+    return list(dict.fromkeys(names))

@@ -65,6 +65,7 @@ pub struct Session<A> {
     urgent: Vec<(Part, Option<Change>)>,
     /// The id of the source or poll function.
     source: String,
+    was_unmoved: bool,
     failure: Option<String>,
 }
 
@@ -79,6 +80,7 @@ impl<A> Session<A> {
         let store = Store::open(state, source, alias)?;
         Ok(Self {
             ledger: Ledger::new(safety, store.frontier),
+            was_unmoved: store.is_unmoved,
             store,
             lanes: Lanes::default(),
             urgent: Vec::new(),
@@ -90,6 +92,17 @@ impl<A> Session<A> {
     /// The id and the details that are stored with the name, unless it has no progress.
     pub fn stored(&self) -> Option<(&str, &str)> {
         Some((self.store.stored_source()?, &self.store.details))
+    }
+
+    /// Whether earlier runs stored nothing but the first cursors of inputs.
+    pub fn was_unmoved(&self) -> bool {
+        self.was_unmoved
+    }
+
+    /// Deletes those cursors at once, if they are all that is stored. Nothing may be restored yet.
+    pub fn forget_first_cursors(&mut self) -> Result<()> {
+        self.store.clears = self.store.is_unmoved;
+        self.write(&[])
     }
 
     /// Has the first write store `details` with the name.
@@ -132,6 +145,7 @@ impl<A> Session<A> {
         if let Some(all) = &names.all {
             self.check_splits(&names.source, all)?;
         }
+        self.store.is_unmoved = false;
         let (mut parts, mut marks, mut watermark) = (Vec::new(), Vec::new(), Timestamp::MAX);
         for (place, name) in names.own.iter().enumerate() {
             let claim = claims.get(place).cloned().unwrap_or_default();
@@ -291,6 +305,13 @@ impl<A> Session<A> {
             residual: polled.residual.as_ref().map(|next| next.resume),
             stopped_at: polled.stopped_at,
         };
+        let stays = |change: &Change| {
+            change.added.is_empty()
+                && change.held_added.is_empty()
+                && change.position.mark == from.unchanged().position.mark
+        };
+        self.store.is_unmoved =
+            self.store.is_unmoved && !emits && turn.changes.iter().flatten().all(stays);
         let entry = self.record(&from.resume, turn)?;
         let start = &mut self.lane_of(&from.resume)?.1.start;
         if emits {
@@ -316,7 +337,7 @@ impl<A> Session<A> {
         let changes = parts.iter().zip(polled.change_for(from, index));
         self.urgent
             .extend(changes.map(|(part, change)| (part.clone(), Some(change))));
-        self.store.frontier = None;
+        (self.store.frontier, self.store.is_unmoved) = (None, false);
         self.prepare()
     }
 

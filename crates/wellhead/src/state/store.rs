@@ -30,6 +30,10 @@ pub(super) struct Store {
     pub(super) frontier: Option<Timestamp>,
     /// What the host checks the source or poll function by, beyond its id.
     pub(super) details: String,
+    /// Whether nothing is stored but the first cursors of inputs.
+    pub(super) is_unmoved: bool,
+    /// Whether the next write deletes the stored parts first.
+    pub(super) clears: bool,
     had_parts: bool,
     pub(super) has_written: bool,
     /// Those of the parts that this run is still writing.
@@ -68,6 +72,8 @@ impl Store {
                 job: None,
                 frontier: None,
                 details: String::new(),
+                is_unmoved: true,
+                clears: false,
                 had_parts: false,
                 has_written: false,
                 pieces: HashMap::new(),
@@ -85,9 +91,10 @@ impl Store {
                          settings have changed, have its state_id() return {stored:?}."
                     ))));
                 }
-                (store.frontier, store.details) = unsealed(&sealed)?;
+                (store.frontier, (store.details, store.is_unmoved)) = unsealed(&sealed)?;
                 (store.job, store.source) = (Some((job, run)), stored);
                 parts::read_all(&store.connection, job, |_, _, _| store.had_parts = true)?;
+                store.is_unmoved |= !store.had_parts;
             }
             Ok(store)
         })
@@ -200,6 +207,13 @@ impl Store {
                 file::migrate(&transaction, &self.state.path)?;
             }
             let job = self.write_job()?;
+            if self.clears {
+                let mut statement = transaction.prepare("SELECT id FROM parts WHERE job = ?")?;
+                let ids = statement.query_map([job.0], |row| row.get(0))?;
+                for id in ids.collect::<Result<Vec<i64>, _>>()? {
+                    parts::delete(&transaction, id)?;
+                }
+            }
             for update in updates {
                 parts::write(&transaction, job.0, &update, &mut pieces)?;
             }
@@ -210,6 +224,7 @@ impl Store {
             Ok(job)
         })?;
         (self.job, self.pieces, self.has_written) = (Some(job), pieces, true);
+        self.clears = false;
         self.check_path()
     }
 
@@ -217,7 +232,7 @@ impl Store {
     fn write_job(&self) -> Result<(i64, i64), Fault> {
         let State { path, name, .. } = &self.state;
         let run = fresh_ticket().0.cast_signed();
-        let sealed = seal(&(self.frontier, &self.details))?;
+        let sealed = seal(&(self.frontier, &self.details, self.is_unmoved))?;
         let written = match self.job {
             Some((id, last)) => (self.connection)
                 .prepare_cached("UPDATE jobs SET run = ?, frontier = ? WHERE id = ? AND run = ?")?
