@@ -36,7 +36,7 @@ def _in_a_folder(tmp_path, monkeypatch):
     write_feeds(a="12", b="xyz")
     Path("order").write_text("01")
     yield
-    for module in ("job", "settings"):
+    for module in ("job", "settings", "inner"):
         sys.modules.pop(module, None)
 
 
@@ -132,6 +132,7 @@ EDITS = {
         "args = parser.parse_args([])\n" + POLL.format("args.f"),
         "poll",
     ),
+    "long sum": (POLL.format('"a"' + " + _[:0]" * 600), "poll"),
     "passed dict": (poller('c["feed"]', '{"feed": "a"}'), "poll"),
     "passed object": (FROZEN.replace("frozen=True", "") + poller("c.feed", 'Config("a")'), "poll"),
     "passed result": ('def feed():\n    return "a"\n' + poller("c", "feed()"), "poll"),
@@ -217,6 +218,16 @@ def test_a_module_that_a_function_imports_is_checked(use, feed, is_loaded, state
     assert run(text, state) == []
     write('FEED = "b"')
     refused(text, state, r"\(settings\.")
+
+
+def test_an_import_within_such_a_module_is_followed(state, monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    Path("settings.py").write_text("def feed():\n    import inner\n    return inner.FEED")
+    Path("inner.py").write_text('FEED = "a"')
+    text = "def poll(_, cursor):\n    import settings\n    return page(settings.feed(), cursor)"
+    assert run(text, state) == ["1", "2"]
+    Path("inner.py").write_text('FEED = "b"')
+    refused(text, state, r"\(settings\.feed\)")
 
 
 def test_the_call_of_a_function_from_another_module_is_checked(state):

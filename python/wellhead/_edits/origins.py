@@ -176,25 +176,26 @@ class Origins:
         self._is_own = is_own
         self.text_in = functools.cache(syntax.text_in)
         self._users = functools.cache(self._find_users)
+        self._everything = functools.cache(self._read_everything)
+        # It lasts for one question. Where names depend on each other, the digest of each would
+        # otherwise depend on which was asked for first.
         self._known: dict[tuple[str, str, str], str] = {}
 
     def of_name(self, path: str | None, scope: str, name: str, *, is_captured: bool) -> str | None:
         """A digest for `name` as it is seen from `scope`. `None` if the file cannot be read."""
         if not path or not syntax.parse(self.text_in(path)):
             return None
-        try:
-            # Python's names for the scopes of comprehensions vary.
-            if is_captured and not self._index(path).scope_of(scope, name):
-                return self._everything(path)
-            return self._name(path, scope, name)
-        except RecursionError:
-            self._known.clear()
-            return None
+        self._known.clear()
+        # Python's names for the scopes of comprehensions vary.
+        if is_captured and not self._index(path).scope_of(scope, name):
+            return self._everything(path)
+        return self._name(path, scope, name)
 
     def of_default(self, path: str | None, scope: str, name: str) -> str | None:
         """Likewise, for the default of the parameter `name` of the function that is `scope`."""
         if not path or not syntax.parse(self.text_in(path)):
             return None
+        self._known.clear()
         texts = [
             self._node(path, binding.scope, default)
             for binding in self._index(path).bindings.get((scope, name), ())
@@ -206,6 +207,7 @@ class Origins:
         self, path: str, node: ast.Import | ast.ImportFrom, attributes: list[str]
     ) -> Iterator[tuple[str, str]]:
         """The names and digests of what a function takes from modules of the program."""
+        self._known.clear()
         for _, imported in _imports(node):
             for name, text in self._imported(path, imported, attributes):
                 yield f"{imported.module}.{name}", text
@@ -245,7 +247,11 @@ class Origins:
             names = [imported.name]
         else:
             return
-        yield from ((name, self._name(file, "", name)) for name in names)
+        for name in names:
+            yield name, self._name(file, "", name)
+            rest = [other for other in attributes if other != name]
+            for inner in self._bound_imports(file, "", name) if rest != attributes else ():
+                yield from self._imported(file, inner, rest)
 
     def _name(self, path: str, scope: str, name: str) -> str:
         index = self._index(path)
@@ -286,6 +292,9 @@ class Origins:
         for name in names:
             texts.append(self._name(path, scope, name))
             for imported in self._bound_imports(path, scope, name):
+                texts += [text for _, text in self._imported(path, imported, attributes)]
+        for statement in syntax.outside_uses(node)[0]:
+            for _, imported in _imports(statement):
                 texts += [text for _, text in self._imported(path, imported, attributes)]
         return digest(" ".join(texts))
 
@@ -329,14 +338,11 @@ class Origins:
                 texts += [self._node(file, scope, each) for each in _arguments_for(parameter, call)]
         return digest(" ".join(texts)) if texts else self._everything(path)
 
-    def _everything(self, path: str) -> str:
+    def _read_everything(self, path: str) -> str:
         """For `path`, the files that use it, and those that they import."""
-        key = path, "", "*"
-        if key not in self._known:
-            users = self._users(path)
-            files = {*users, *(file for user in users for file in self._imported_files(user))}
-            self._known[key] = digest(" ".join(sorted(_whole(self.text_in(f)) for f in files)))
-        return self._known[key]
+        users = self._users(path)
+        files = {*users, *(file for user in users for file in self._imported_files(user))}
+        return digest(" ".join(sorted({_whole(self.text_in(file)) for file in files})))
 
 
 @functools.lru_cache(maxsize=64)

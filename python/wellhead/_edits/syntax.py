@@ -37,7 +37,7 @@ def text_in(path: str | None) -> bytes:
 def parse(text: bytes) -> ast.Module | None:
     try:
         return ast.parse(text) if text else None
-    except (SyntaxError, ValueError):
+    except (SyntaxError, ValueError, RecursionError):
         return None
 
 
@@ -139,7 +139,7 @@ def body_of(function: Function) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-def outside_uses(function: Function) -> tuple[list[ast.Import | ast.ImportFrom], list[str]]:
+def outside_uses(function: ast.AST) -> tuple[list[ast.Import | ast.ImportFrom], list[str]]:
     """The imports in a function, and the variables of the environment that it reads by name."""
     imports, variables = [], []
     for node in ast.walk(function):

@@ -313,7 +313,9 @@ class _Walk:
                 self._note(FIXED, name, " ".join(sorted(reading.words)))
                 self._note(FIXED, name + _PYTHON, " ".join(reading.sequence))
                 if definition:
-                    self._note(FIXED, f"{name} as defined", syntax.body_of(definition))
+                    # Its bytecode stands in for a tree that is too deep.
+                    with contextlib.suppress(RecursionError):
+                        self._note(FIXED, f"{name} as defined", syntax.body_of(definition))
         elif "__wrapped__" in vars(function):
             self.value(vars(function)["__wrapped__"], path, FIXED)
             return
@@ -335,8 +337,9 @@ class _Walk:
         if definition:
             imports, variables = syntax.outside_uses(definition)
             for node in imports:
-                for name, text in self._origins.of_import(file, node, [*reading.attributes]):
-                    self._note(FIXED, name, text)
+                with contextlib.suppress(RecursionError):
+                    for name, text in self._origins.of_import(file, node, [*reading.attributes]):
+                        self._note(FIXED, name, text)
             for name in variables:
                 self._note(LOOSE, f"${name}", ascii(os.environ.get(name)))
         defaults = function.__defaults__ or ()
@@ -389,10 +392,13 @@ class _Walk:
         if not self._is_own(namespace.get("__name__")):
             return None
         file = syntax.path_of(namespace)
-        if use == "default":
-            function, _, name = name.removesuffix(")").partition("(")
-            return self._origins.of_default(file, f"{scope}{function}.<locals>.", name)
-        return self._origins.of_name(file, scope, name, is_captured=use == "captured")
+        try:
+            if use == "default":
+                function, _, name = name.removesuffix(")").partition("(")
+                return self._origins.of_default(file, f"{scope}{function}.<locals>.", name)
+            return self._origins.of_name(file, scope, name, is_captured=use == "captured")
+        except RecursionError:
+            return None
 
     def _hint(self, value: object, path: str) -> None:
         if self._hints:
