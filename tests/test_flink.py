@@ -21,6 +21,9 @@ from support.streams import BeamsStreamSource, Stream
 from wellhead import ReadFromUnboundedSource, Watch
 
 RESTARTS = {"number_of_execution_retries": 100, "execution_retry_delay": 100}
+# Now and then Beam's runner keeps its connection to a killed worker through a restart, and every
+# later attempt fails on it until it expires. `environment_cache_millis` makes that happen each time.
+KILLS = {**RESTARTS, "number_of_execution_retries": 10_000, "environment_expiration_millis": 30_000}
 KINDS = ("read", "watched", "shuffled")
 STREAMS = 4
 
@@ -82,7 +85,7 @@ def test_kills_and_task_failures_lose_nothing_and_repeat_nothing_checkpointed(
         return job.rest("/checkpoints")["counts"]["restored"]
 
     rng, start, checkpointed = random.Random(3), time.time() - 1, {}
-    with flink.job(both_primitives(journal, start, fail_on_request), **RESTARTS) as job:
+    with flink.job(both_primitives(journal, start, fail_on_request), **KILLS) as job:
         kill, raises = job.pool.kill_workers, [tmp_path / "fused", tmp_path / "shuffled"]
         for fault in [kill, raises[0].touch, kill, raises[1].touch] * 3:
             wait_until_caught_up(job, journal, start)
