@@ -80,6 +80,9 @@ fn write(
 /// Counts flawed lines, and names the first of each kind.
 fn count_flaws(counts: &mut [usize; 3], line: &Line) {
     let flaws = [line.is_cut, line.has_replacements, line.lacks_time];
+    if flaws == [false; 3] {
+        return;
+    }
     for ((count, what), _) in counts
         .iter_mut()
         .zip(FLAWS)

@@ -184,6 +184,28 @@ impl Splitter<'_> {
         (excess, endings): (&mut Excess, &mut Endings),
         end: End,
     ) -> Option<Piece> {
+        // Nearly every line is a whole record that ends with the byte LF.
+        if (*endings, *excess) == (Endings::Feeds, Excess::default())
+            && self.start.is_none()
+            && self.text.endings().0.len() == 1
+            && bytes.first() != Some(&0)
+            && let Some(at) = memchr::memchr(b'\n', &bytes[..bytes.len().min(self.limit)])
+        {
+            let text = at - usize::from(bytes[..at].ends_with(b"\r"));
+            return Some(Piece {
+                length: at + 1,
+                record: Some((text, false)),
+            });
+        }
+        self.next_of_any_kind(bytes, (excess, endings), end)
+    }
+
+    fn next_of_any_kind(
+        &self,
+        bytes: &[u8],
+        (excess, endings): (&mut Excess, &mut Endings),
+        end: End,
+    ) -> Option<Piece> {
         // A writer that keeps its place in a truncated file leaves a hole of NULs before it.
         if bytes.first() == Some(&0) && self.text.unit() == Some(1) {
             let length = bytes.iter().take_while(|&&byte| byte == 0).count();
