@@ -22,7 +22,7 @@ from wellhead import ReadFromUnboundedSource, Watch
 
 RESTARTS = {"number_of_execution_retries": 100, "execution_retry_delay": 100}
 # Now and then Beam's runner keeps its connection to a killed worker through a restart, and every
-# later attempt fails on it until it expires. `environment_cache_millis` makes that happen each time.
+# later attempt fails on it until it expires. `environment_cache_millis` brings that about.
 KILLS = {**RESTARTS, "number_of_execution_retries": 10_000, "environment_expiration_millis": 30_000}
 KINDS = ("read", "watched", "shuffled")
 STREAMS = 4
