@@ -155,6 +155,15 @@ def test_an_encoding_or_a_byte_order_mark_is_honoured_however_the_bytes_arrive(d
     assert output == "é€\nĊ上\n"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_byte_order_mark_is_not_misread_in_silence(encoding):
+    append("app.log", "one\ntwo\n".encode(encoding))
+    (warning,) = run("tail", "in", "--once").stderr.splitlines()
+    assert b"If it is UTF-16, name that encoding" in warning
+    named = run("tail", "in", "--once", f"--encoding={encoding}")
+    assert (named.stdout, named.stderr) == (b"one\ntwo\n", b"")
+
+
 def test_invalid_bytes_are_replaced_and_counted_or_refused_or_passed_on(warnings):
     append("a", b"ok\n\x80caf\xe9\n")
     assert texts() == ["ok", "\ufffdcaf\ufffd"]

@@ -394,7 +394,7 @@ impl Track {
         match self.stamp.filter(|_| self.is_own() && !self.is_left_out) {
             Some(stamp) if self.sample.is_packed => stamp.size * u64::from(self.is_ready(waits)),
             Some(stamp) => {
-                let size = if self.sample.is_padded {
+                let size = if self.sample.is_padded || stamp.size == self.sample.size + 1 {
                     self.sample.size
                 } else {
                     stamp.size

@@ -162,7 +162,8 @@ impl Visit {
     ) -> Result<()> {
         let (window, read_time) = (&mut self.window, now().max(watermark));
         let (text, mark_length) = format.text.of_file(window.head());
-        if window.offset() == 0 {
+        let is_at_start = window.offset() == 0;
+        if is_at_start {
             window.consume(mark_length);
         }
         let splitter = Splitter {
@@ -223,6 +224,9 @@ impl Visit {
                 track.place.first = window.anchor();
             }
         }
+        if is_at_start && window.offset() > 0 && text.unit() == Some(1) {
+            warn_of_nuls(&self.path, track.sample.written_head());
+        }
         Ok(())
     }
 }
@@ -247,6 +251,16 @@ impl Block {
             (self.offset, self.is_ascii, start) = (window.offset(), self.bytes.is_ascii(), 0);
         }
         (self.bytes.slice(start..start + length), self.is_ascii)
+    }
+}
+
+/// NULs are valid in most encodings, so nothing else would show that UTF-16 is misread.
+fn warn_of_nuls(path: &Path, head: &[u8]) {
+    let text = &head[head.iter().take_while(|&&byte| byte == 0).count()..];
+    if 4 * memchr::memchr_iter(0, text).count() > text.len() {
+        log::warn!(
+            "{path:?} has many NUL bytes in its lines. If it is UTF-16, name that encoding."
+        );
     }
 }
 
