@@ -10,7 +10,7 @@ export PYO3_PYTHON := $(CURDIR)/$(BIN)/python
 
 # $(NATIVE) is one of three builds, and has the stamp of that one alone. `make run` takes whichever
 # is there.
-#   lean:    unoptimised, and without Kafka and S3, whose C libraries take minutes to build
+#   lean:    unoptimised, and without Kafka, object stores, Parquet and Avro, which take minutes
 #   dev:     for the tests, in the profile that clippy and `cargo test` use
 #   release: what `pip install .` gives
 LEAN := $(VENV)/built-lean
@@ -25,10 +25,11 @@ INSTALL := $(BIN)/pip install --quiet
 WORKERS ?= 6
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist loadgroup
 LOWEST_BEAM := $(VENV)/lowest-beam
+YAML_EXTRAS := $(VENV)/yaml-extras
 PYTEST_LOWEST := PYTHONPATH="$(CURDIR)/$(LOWEST_BEAM)" $(PYTEST) --lowest-beam
 # The tests that rest on Beam's insides.
-BEAMS_INSIDES := $(addprefix tests/test_,beam_versions.py commit.py fn_api_runner.py long_runs.py \
-	fail_closed.py savepoint_formats.py)
+BEAMS_INSIDES := $(addprefix tests/test_,beam_versions.py commit.py commit_shapes.py write_files_commits.py fn_api_runner.py long_runs.py \
+	fail_closed.py savepoint_formats.py status.py stopping.py yaml.py)
 
 .PHONY: run kafka check test test-lowest-beam test-rust stubs fixtures soak bench bench-memory fuzz check-release lint build wheel clean
 
@@ -72,14 +73,14 @@ stubs: $(DEV)
 	$(BIN)/python -m mypy.stubtest wellhead._native --allowlist tests/stubtest-allowlist.txt
 
 # The tests would build or fetch these by themselves, but against their time limits.
-fixtures: $(DEV)
-	$(ENGINES) --if-possible prism flink kafka minio
+fixtures: $(DEV) $(YAML_EXTRAS)
+	$(ENGINES) --if-possible prism flink kafka minio gcs azurite
 	$(BIN)/python scripts/example_wheel.py
 	cargo build --locked -p wellhead --example resume
 
 # It kills each job of the test 200 times.
 soak: build
-	WELLHEAD_KILLS=200 $(BIN)/pytest tests/test_kills.py
+	WELLHEAD_KILLS=200 $(BIN)/pytest tests/test_kills.py tests/test_exactly_once.py
 
 # ARGS go to benchmarks/run.py, such as ARGS='watch --runs 1'.
 bench: build
@@ -135,11 +136,14 @@ $(VENV)/ready: requirements-dev.txt | $(VENV)/created
 	@$(INSTALL) -r requirements-dev.txt >&2
 	@touch $@
 
-# It is put before the highest on Python's path, and shares that one's dependencies.
-$(LOWEST_BEAM): requirements-lowest.txt | $(VENV)/created
+# Each is put on Python's path for the tests that need it, and shares the other dependencies.
+$(LOWEST_BEAM) $(YAML_EXTRAS): | $(VENV)/created
 	@rm -rf $@ $@.new
-	@$(INSTALL) --no-deps --target $@.new -r $< >&2
+	@$(INSTALL) --no-deps --target $@.new -r $^ >&2
 	@mv $@.new $@
+
+$(LOWEST_BEAM): requirements-lowest.txt
+$(YAML_EXTRAS): requirements-yaml.txt
 
 # Beam is installed while Rust compiles. The shell keeps Ctrl-C from its background jobs, hence the trap.
 $(LEAN): requirements-dev.txt pyproject.toml $(RUST) | $(VENV)/created

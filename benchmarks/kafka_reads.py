@@ -104,6 +104,4 @@ def workloads(scale: int, folder: Path) -> Iterator[Workload]:
         yield Workload("ReadFromKafka", "record", ours, peer, 6)
         command = (COMMAND, "kafka", topic, "-b", broker.address, "--once", "--state", "state.db")
         kcat = ("kcat", "-C", "-q", "-e", "-t", topic, "-b", broker.address)
-        yield Workload(
-            "wellhead kafka", "record", Command(command, count), Command(kcat, count), 0.8
-        )
+        yield Workload("wellhead kafka", "record", Command(command, count), Command(kcat, count), 1)

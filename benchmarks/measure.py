@@ -45,6 +45,8 @@ class Workload:
     must: float | None = None
     # Whether looking at each output would cost enough to spoil the timing.
     checked_apart: bool = True
+    # What the chart calls the peer, if it has this workload.
+    bar: str | None = None
 
 
 @dataclass
@@ -56,6 +58,8 @@ class Meter:
     count: int = 0
     digest: int = 0
     began: tuple[float, float] = field(default=(0, 0))
+    # Whether a step before a shuffle has started the clocks.
+    is_running: bool = False
 
     def start(self) -> None:
         self.began = time.process_time(), time.perf_counter()
@@ -79,13 +83,25 @@ def peak_bytes(process: int | str = "self") -> int:
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
 
 
+class StartClocks(beam.DoFn):
+    """For the first stage of a pipeline with a shuffle."""
+
+    def start_bundle(self) -> None:
+        if not METER.is_running:
+            METER.is_running = True
+            METER.start()
+
+    def process(self, element: Any) -> list[Any]:
+        return [element]
+
+
 class _Count(beam.DoFn):
     def start_bundle(self) -> None:
         self.count = 0
-        if not METER.count:
+        if not METER.count and not METER.is_running:
             METER.start()
 
-    def process(self, element: object) -> None:
+    def process(self, element: Any) -> None:
         self.count += 1
 
     def finish_bundle(self) -> None:

@@ -1,4 +1,4 @@
-"""Memory: the command's with a million files and over a long run, and that of endless pipelines."""
+"""Memory: with very many or large files, and over long runs of the command and of pipelines."""
 
 import argparse
 import contextlib
@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import engines
+import file_rows
 import matches
 from measure import Command
 from support.command import COMMAND
@@ -175,12 +176,15 @@ def jobs(folder: Path, minutes: float) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", nargs="?", choices=["files", "soak", "jobs"], help="by default all")
+    parser.add_argument(
+        "what", nargs="?", choices=["files", "rows", "soak", "jobs"], help="by default all"
+    )
     parser.add_argument("--minutes", type=float, help="by default 60 for soak, and 20 for jobs")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     runs = {
         "files": million_files,
+        "rows": file_rows.memory,
         "soak": lambda folder: soak(folder, arguments.minutes or 60),
         "jobs": lambda folder: jobs(folder, arguments.minutes or 20),
     }

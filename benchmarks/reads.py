@@ -92,7 +92,7 @@ def workloads(scale: int, _folder: Path) -> Iterator[Workload]:
         return InProcess(partial(on_fn_api, *build), count)
 
     peer = side(_from_python, "beam", count)
-    yield Workload("A Python reader", "record", side(_from_python, "wellhead", count), peer, 8)
+    yield Workload("A Python reader", "record", side(_from_python, "wellhead", count), peer, 10)
     yield Workload("A Rust source", "record", side(_from_rust, site, count, False), peer, 10)
     yield Workload(
         "A Rust source, in batches", "record", side(_from_rust, site, count, True), peer, 40

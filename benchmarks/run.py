@@ -1,25 +1,36 @@
-"""Runs each workload on Wellhead and its peer, checks that they agree, and prints the medians."""
+"""Runs each workload on Wellhead and its peer, checks that they agree, and prints the medians.
+
+It fails if a ratio is under what it must reach.
+"""
 
 import argparse
 import functools
 import statistics
 import sys
 import tempfile
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import chart
+import file_rows
 import kafka_reads
 import kafka_writes
 import matches
 import reads
+import record_ids
+import sums
 import tails
 import watches
 import whole_pipelines
 from measure import Sample, Side, Workload
 
 GROUPS = {
+    "sums": sums,
     "read": reads,
+    "ids": record_ids,
     "watch": watches,
     "match": matches,
+    "rows": file_rows,
     "kafka": kafka_reads,
     "kafka-write": kafka_writes,
     "tail": tails,
@@ -58,7 +69,14 @@ def cells(sample: Sample) -> str:
     return f"{shown(sample.cpu)} | {sample.peak_bytes / 1e6:,.0f} MB"
 
 
-def compared(workload: Workload, runs: int) -> str:
+@dataclass
+class Findings:
+    missed: list[str] = field(default_factory=list)
+    # The seconds for each bar of the chart.
+    bars: dict[str, float] = field(default_factory=dict)
+
+
+def compared(workload: Workload, runs: int, findings: Findings) -> str:
     # In turns, so that a machine whose speed drifts is fair to both.
     sides, apart = (workload.ours, workload.peer), workload.checked_apart
     pairs = [[side(not apart) for side in sides] for _ in range(runs)]
@@ -66,9 +84,14 @@ def compared(workload: Workload, runs: int) -> str:
     if (ours.count, ours.outputs) != (peer.count, peer.outputs) or not ours.count:
         sys.exit(f"{workload.name}: the outputs differ: {ours} and {peer}")
     ratio = peer.cpu / ours.cpu
-    verdict = (
-        "" if workload.must is None else f"{workload.must}{' MISSED' * (ratio < workload.must)}"
-    )
+    verdict = str(workload.must or "")
+    if ratio < (workload.must or 0):
+        verdict += " MISSED"
+        findings.missed.append(f"{workload.name}: {ratio:.3g}, and must reach {workload.must}")
+    if workload.bar:
+        # Wellhead is timed once beside each peer, and the chart has the slowest of these.
+        slowest = max(ours.cpu, findings.bars.get("Wellhead", 0))
+        findings.bars |= {"Wellhead": slowest, workload.bar: peer.cpu}
     each = [theirs.cpu / own.cpu for own, theirs in pairs]
     ratios = f"{ratio:.3g} | {min(each):.3g} to {max(each):.3g}"
     return f"{cells(ours)} | {cells(peer)} | {ratios} | {peer.wall / ours.wall:.3g} | {verdict}"
@@ -80,7 +103,8 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=3, help="how many are timed")
     parser.add_argument("--scale", type=int, default=1, help="multiplies each workload's size")
     parser.add_argument("--alone", action="store_true", help="one run, with no peer and no check")
-    arguments = parser.parse_args()
+    parser.add_argument("--only", default="", help="text that a workload's name has to hold")
+    arguments, findings = parser.parse_args(), Findings()
     if unknown := set(arguments.groups) - set(GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
     peers = (
@@ -92,11 +116,17 @@ def main() -> None:
     for group in arguments.groups or GROUPS:
         with tempfile.TemporaryDirectory() as folder:
             for workload in GROUPS[group].workloads(arguments.scale, Path(folder)):
+                if arguments.only not in workload.name:
+                    continue
                 if arguments.alone:
                     figures = cells(workload.ours(not workload.checked_apart))
                 else:
-                    figures = compared(workload, arguments.runs)
+                    figures = compared(workload, arguments.runs, findings)
                 print(f"| {workload.name} | {workload.unit} | {figures} |", flush=True)
+    if findings.bars and arguments.scale == 1 and not arguments.only:
+        chart.draw(findings.bars)
+    if findings.missed:
+        sys.exit("\n".join(["These ratios are too low:", *findings.missed]))
 
 
 if __name__ == "__main__":

@@ -34,6 +34,13 @@ def _build(pipeline: beam.Pipeline, path: Path) -> None:
     counted(lines, operator.attrgetter("text"), lists=True)
 
 
+def _in_arrow(pipeline: beam.Pipeline, path: Path) -> None:
+    batches = pipeline | wellhead.TailFiles(path, follow=False, batches="arrow")
+    if METER.checks:
+        batches |= beam.Map(lambda batch: batch["text"].to_pylist())
+    counted(batches, str, lists=True)
+
+
 def _with_bytewax(path: Path) -> None:
     from bytewax import dataflow, operators, testing
     from bytewax.connectors.files import FileSource
@@ -60,9 +67,10 @@ def workloads(scale: int, folder: Path) -> Iterator[Workload]:
     lines = write_log(path, 10**9 * scale)
     ours = Command((COMMAND, "tail", path, "--once", "--state", "state.db"), lines, into_wc=True)
     peer = Command(("tail", "-n", "+1", path), lines, into_wc=True)
-    yield Workload(f"wellhead tail, {scale} GB", "line", ours, peer, 0.3)
+    yield Workload(f"wellhead tail, {scale} GB", "line", ours, peer, 1)
     lines = write_log(path, 500_000_000 * scale)
-    in_beam = InProcess(partial(on_fn_api, _build, path), lines)
-    yield Workload(
-        "TailFiles, in batches", "line", in_beam, InProcess(partial(_with_bytewax, path), lines), 1
-    )
+    bytewax = InProcess(partial(_with_bytewax, path), lines)
+    # A list has a tuple, an offset and a string for each line, where Bytewax makes only a string.
+    for name, build, must in [("lists", _build, None), ("Arrow batches", _in_arrow, 1)]:
+        in_beam = InProcess(partial(on_fn_api, build, path), lines)
+        yield Workload(f"TailFiles, in {name}", "line", in_beam, bytewax, must)

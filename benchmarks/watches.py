@@ -68,9 +68,9 @@ def _workload(
 
 
 def workloads(scale: int, _folder: Path) -> Iterator[Workload]:
-    many, most, inputs = 100_000 * scale, 1_000_000 * scale, 5000 * scale
+    many, most, inputs = 100_000 * scale, 1_000_000 * scale, 1000 * scale
     yield _workload(f"{many:,} keys again, 100 new", 50, "again", 1, many, NEW, 10)
     yield _workload(f"{most:,} keys again, 100 new", 30, "again", 1, most, NEW, 3)
     yield _workload(f"100 new, {many:,} seen", 100, "new", 1, many, NEW, 10)
-    yield _workload(f"{inputs:,} small inputs", 1.5, "again", inputs, 1, 1, 4)
+    yield _workload(f"{inputs:,} small inputs", 1.5, "again", inputs, 1, 1, 20)
     yield _workload("the timestamp cursor", 1, "timed", 1, NEW, NEW, 500 * scale)

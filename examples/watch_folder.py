@@ -88,8 +88,7 @@ def main() -> None:
     if folder is not None:
         if not folder.is_dir():
             parser.error(f"{folder} is not a folder")
-        # There is nothing to clean up, and Beam would print a traceback for either signal.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        # Beam would print a traceback when the reader of the output has had enough.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         print(f"Watching {folder}. Press Ctrl-C to stop.", file=sys.stderr)
         watch(folder, wellhead.never())

@@ -1,4 +1,4 @@
-"""Installs Prism, Beam's Flink job server, Kafka or MinIO into a cache, and prints its path.
+"""Installs a runner or a server that the tests need into a cache, and prints its path.
 
 WELLHEAD_PRISM, WELLHEAD_FLINK_JAR, WELLHEAD_KAFKA_LIBS and WELLHEAD_MINIO name copies to use
 instead. The cache is $XDG_CACHE_HOME/wellhead, by default ~/.cache/wellhead.
@@ -19,6 +19,8 @@ MINIO = "2025.01.20.14.49.07"
 FLINK = "2.1"
 BEAM_FLINK_RUNNER = "2.77.0"
 KAFKA = "4.3.2"
+FAKE_GCS = "1.56.1"
+AZURITE = "3.35.0"
 
 POM = """<project>
   <modelVersion>4.0.0</modelVersion>
@@ -56,11 +58,26 @@ def _cached(name: str, install: Callable[[Path], None]) -> Path:
     return cache / name
 
 
-def _install_prism(folder: Path) -> None:
-    _need("Prism", "go")
-    print(f"Building Prism {PRISM}, which takes a few minutes", file=sys.stderr)
-    command = ["go", "install", f"github.com/apache/beam/sdks/v2/go/cmd/prism@v{PRISM}"]
+def _build_with_go(folder: Path, name: str, package: str, version: str) -> None:
+    _need(name, "go")
+    print(f"Building {name} {version}, which takes a few minutes", file=sys.stderr)
+    command = ["go", "install", f"{package}@v{version}"]
     subprocess.run(command, env={**os.environ, "GOBIN": str(folder)}, stdout=sys.stderr, check=True)
+
+
+def _install_prism(folder: Path) -> None:
+    _build_with_go(folder, "Prism", "github.com/apache/beam/sdks/v2/go/cmd/prism", PRISM)
+
+
+def _install_fake_gcs(folder: Path) -> None:
+    _build_with_go(folder, "The GCS emulator", "github.com/fsouza/fake-gcs-server", FAKE_GCS)
+
+
+def _install_azurite(folder: Path) -> None:
+    _need("Azurite", "npm")
+    print(f"Fetching Azurite {AZURITE}", file=sys.stderr)
+    command = ["npm", "install", "--silent", "--ignore-scripts", "--prefix", str(folder)]
+    subprocess.run([*command, f"azurite@{AZURITE}"], stdout=sys.stderr, check=True)
 
 
 def _fetch_jars(folder: Path, group: str, artifact: str, version: str, slf4j: str) -> None:
@@ -108,6 +125,15 @@ def minio() -> Path:
     return _cached(f"minio-{MINIO}", _install_minio) / "env" / "bin" / "minio"
 
 
+def gcs() -> Path:
+    return _cached(f"fake-gcs-server-{FAKE_GCS}", _install_fake_gcs) / "fake-gcs-server"
+
+
+def azurite() -> Path:
+    _need("Azurite", "node")
+    return _cached(f"azurite-{AZURITE}", _install_azurite) / "node_modules/.bin/azurite-blob"
+
+
 def prism() -> Path:
     if given := os.environ.get("WELLHEAD_PRISM"):
         return Path(given).absolute()
@@ -129,7 +155,7 @@ def kafka() -> Path:
     return _cached(f"kafka-{KAFKA}", _install_kafka) / "lib"
 
 
-ENGINES = {"prism": prism, "flink": flink, "kafka": kafka, "minio": minio}
+ENGINES = {engine.__name__: engine for engine in (prism, flink, kafka, minio, gcs, azurite)}
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import wellhead
-from support import s3
+from support import s3, stores
 from support.children import Clock
 from support.clusters import Flink, Prism, installed, leave_out
 from support.journal import Journal
@@ -13,7 +13,7 @@ from support.kafka import Broker
 from support.pipelines import pipeline
 from support.servers import free_port, server
 
-pytest_plugins = ["support.selection"]
+pytest_plugins = ["support.selection", "support.kills"]
 
 # The JVMs live for minutes and mostly wait, so the optimising compiler and the concurrent collector
 # would cost more than they save.
@@ -38,6 +38,13 @@ def journal(tmp_path):
 def folder(tmp_path):
     (tmp_path / "in").mkdir()
     return tmp_path / "in"
+
+
+@pytest.fixture
+def inbox(folder, monkeypatch):
+    """The folder `in`, of the working folder."""
+    monkeypatch.chdir(folder.parent)
+    return folder
 
 
 @pytest.fixture
@@ -85,6 +92,18 @@ def minio(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def gcs(tmp_path_factory):
+    with stores.gcs(installed("gcs"), tmp_path_factory.mktemp("gcs")) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
+def azurite(tmp_path_factory):
+    with stores.azurite(installed("azurite"), tmp_path_factory.mktemp("azurite")) as port:
+        yield port
+
+
+@pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
     # The stored marks in `fixtures/` name this cluster.
     cluster = "d2VsbGhlYWQtdGVzdGluZw"
@@ -97,10 +116,19 @@ def bucket(minio):
     return s3.new_bucket(minio)
 
 
+@pytest.fixture
+def store(request, monkeypatch):
+    make = {"minio": lambda port: stores.on_s3(s3.new_bucket(port)), "gcs": stores.on_gcs}
+    made = make.get(request.param, stores.on_azure)(request.getfixturevalue(request.param))
+    for name, value in made.variables(made.port).items():
+        monkeypatch.setenv(name, value)
+    return made
+
+
 @pytest.fixture(autouse=True)
 def _no_cloud(monkeypatch):
     """No test may find this machine's own credentials, or ask a cloud for any."""
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)

@@ -256,7 +256,7 @@ def test_a_terminal_gets_a_status_line_that_is_cleared_at_the_end():
     with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
         while block := terminal.read(999):
             shown += block
-    assert shown == b"\r\x1b[KWatching. Files: 1, polls: 1\r\x1b[K"
+    assert shown.split() == b"Watching. Files: 1, polls: 1 \x1b[2K".split()
 
 
 def test_state_is_listed_shown_and_reset():

@@ -1,5 +1,6 @@
 """Where `wellhead tail` and `wellhead kafka` send their records: `--exec`, or the output."""
 
+import random
 import signal
 import subprocess
 from pathlib import Path
@@ -82,3 +83,22 @@ def test_half_a_record_at_the_end_of_the_output_is_joined_to_no_other(command, r
         with open("out", "ab") as out:
             run(command, "in", "--state=db", "--once", stdout=out)
     assert Path("out").read_text() == f"earlier\nwho\n{record}\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["--raw"], ["--max-line-bytes", "300"]])
+def test_tail_prints_plain_lines_as_it_does_each_by_itself(flags, tmp_path):
+    rng, log = random.Random(1), tmp_path / "app.log"
+    odd = [b"\r\n", b"\r", b"\0", b"\n\0\0", b"\xff", "é".encode(), b"\n\n", b"x" * 70_000]
+
+    def printed(name, *more):
+        state = ["--state", tmp_path / name]
+        return run("tail", log, "--once", *state, *flags, *more).stdout
+
+    for _ in range(3):
+        with open(log, "ab") as file:
+            for _ in range(5000):
+                line = b"%d %s\n" % (rng.randrange(10**9), b"a" * rng.randrange(100))
+                file.write(rng.choice(odd) if rng.random() < 0.01 else line)
+            file.write(b"unended")
+        # With a limit, lines have to be counted.
+        assert printed("joined") == printed("single", "--records", "1000000") != b""

@@ -239,7 +239,7 @@ EVERY_TEN = {
     ("work", "message"),
     [
         (lambda r: grouped(r, window.GlobalWindows(), **EVERY_TEN), "Group groups in the global"),
-        (lambda r: grouped(r, window.Sessions(5)), "Group groups in windows that merge"),
+        (lambda r: grouped(r, window.Sessions(5), **EVERY_TEN), "Group groups in windows that"),
         (lambda r: grouped(r, window.FixedWindows(5), **EVERY_TEN), "Group has a trigger"),
         (lambda r: r | beam.WithKeys(0) | "Keep" >> beam.ParDo(Remember()), "Keep has state"),
         (lambda r: r | "Side" >> beam.Map(max, beam.pvalue.AsList(r)), "Side takes the records"),

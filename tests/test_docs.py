@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import example_wheel
+from support.clusters import installed
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +21,9 @@ BLOCKS = {
     for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     for number, block in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.S))
 }
+
+# It never ends, and has a test of its own.
+WHOLE_JOB = BLOCKS.pop("README.md:0")
 
 
 def with_marks(name):
@@ -44,6 +48,25 @@ def test_the_example_runs_and_prints(name, tmp_path, request, monkeypatch):
     run = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     assert run.stdout
+
+
+@pytest.mark.engine("prism")
+def test_the_readmes_whole_job_is_killed_and_counts_each_order_once(tmp_path):
+    (tmp_path / "job.py").write_text(WHOLE_JOB)
+    script = re.search(r"```sh\nrun\(\) .*?\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
+    # Each run is killed once it has written a file, however slow this machine is.
+    run = f"""run() {{
+        before=$(ls out/*.csv 2>/dev/null)
+        timeout -s KILL 150 {sys.executable} job.py --runner=PrismRunner --streaming \
+            --prism_location={installed("prism")} >&2 &
+        while kill -0 $! && [ "$before" = "$(ls out/*.csv 2>/dev/null)" ]; do sleep 0.1; done
+        kill -KILL -- -$!
+    }}
+    """
+    done = subprocess.run(
+        ["bash", "-c", run + script], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["user,total", "ann,1", "user,total", "ann,6"], done.stderr
 
 
 WATCH_WITH_CLASSES = """
@@ -77,7 +100,7 @@ with beam.Pipeline(runner="FnApiRunner") as pipeline:
 
 @pytest.mark.parametrize(
     "code",
-    [BLOCKS["README.md:1"].replace(", state=state", ""), WATCH_WITH_CLASSES],
+    [BLOCKS["README.md:2"].replace(", state=state", ""), WATCH_WITH_CLASSES],
     ids=["marks", "cursors and conditions"],
 )
 def test_the_classes_of_a_script_are_found_on_a_worker_in_another_process(code, tmp_path):

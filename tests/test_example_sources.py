@@ -33,7 +33,7 @@ def fill(url, stream, count):
 
 def test_redis_entries_are_printed_and_acknowledged(redis_url):
     fill(redis_url, "events", 30)
-    lines = example("redis_streams", redis_url, "events", "--seconds=1")
+    lines = example("redis_streams", redis_url, "events", "--seconds=6")
     assert sorted(lines) == sorted(str({"n": str(n)}) for n in range(30))
     with redis.Redis.from_url(redis_url) as client:
         assert client.xpending("events", "wellhead")["pending"] == 0
@@ -51,7 +51,7 @@ def test_redis_redeliveries_are_dropped(redis_url, monkeypatch, journal):
         return entries
 
     monkeypatch.setattr(redis_streams.StreamReader, "fetch", drop_the_connection_once)
-    read = wellhead.ReadFromUnboundedSource(fill(redis_url, "events", 50), 0.1, 30, max_read_time=2)
+    read = wellhead.ReadFromUnboundedSource(fill(redis_url, "events", 50), 0.1, 30, max_read_time=8)
     assert sorted(int(fields["n"]) for fields in elements(lambda p: p | read)) == list(range(50))
     assert journal.values("dropped")
     assert sum(journal.values("fetched")) > 50

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import random
 import re
 import signal
 import socket
@@ -37,6 +38,18 @@ def test_records_are_printed_in_each_form(kafka):
         },
         {**place, "offset": 1, "key": None, "value": None, "headers": []},
     ]
+
+
+@pytest.mark.parametrize("ending", [b"\n", b"\0"])
+def test_values_of_any_size_are_printed_once_and_in_order(ending, kafka, tmp_path):
+    topic, rng = kafka.topic(), random.Random(1)
+    sizes = [rng.choice([None, 0, 1, 100, 100, 8191, 8192]) for _ in range(3000)]
+    values = [size and rng.randbytes(size) for size in sizes]
+    arguments = ["--state", tmp_path / "db", *["-0"] * (ending == b"\0")]
+    for half in (values[:1500], values[1500:]):
+        topic.write({"value": None if value is None else value or b""} for value in half)
+        printed = once(kafka, topic, *arguments).stdout
+        assert printed == b"".join((value or b"") + ending for value in half)
 
 
 def test_a_group_and_a_state_file_each_resume(kafka, tmp_path):

@@ -2,94 +2,22 @@
 
 import collections
 import contextlib
-import functools
+import gzip
 import itertools
 import os
 import random
 import sqlite3
-import threading
 import time
 
 import pytest
 import redis
 
 import redis_streams
-from support import jobs
-from support.clusters import installed
+from support import jobs, rows
+from support.kills import KILLS, MARKS, arriving, kill_again_and_again, local, on_prism, run_until
 from support.streams import Stream
 
-KILLS = int(os.environ.get("WELLHEAD_KILLS", "3"))
-
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(120 + 20 * KILLS)]
-local = pytest.mark.parametrize("flags", ["fn_api", "prism"], indirect=True)
-on_prism = pytest.mark.parametrize("flags", ["prism"], indirect=True)
-
-
-@pytest.fixture
-def flags(request):
-    if request.param == "fn_api":
-        return ["--runner=FnApiRunner"]
-    return ["--runner=PrismRunner", f"--prism_location={installed('prism')}"]
-
-
-@pytest.fixture
-def report(request, capsys):
-    def say(records, repeated):
-        if "WELLHEAD_KILLS" in os.environ:
-            with capsys.disabled():
-                print(
-                    f"\n{request.node.name}: {KILLS} kills, {records} records, {repeated} repeated"
-                )
-
-    return say
-
-
-@contextlib.contextmanager
-def arriving(write):
-    """Calls `write` with 0, 1, 2 and so on, 20 times a second. Gives the list of those written."""
-    written, done = [], threading.Event()
-
-    def produce():
-        while not done.wait(0.05):
-            write(len(written))
-            written.append(len(written))
-
-    thread = threading.Thread(target=produce)
-    thread.start()
-    try:
-        yield written
-    finally:
-        done.set()
-        thread.join()
-
-
-def kill_again_and_again(journal, longest, *job):
-    """Yields after each kill, which comes up to `longest` seconds after the run's start, its first
-    output or its first commit."""
-    rng, state = random.Random(5), job[3]
-    for kill in range(KILLS):
-        journal.write("start")
-        has_output = functools.partial(journal.has, "out", since=os.path.getsize(journal.path))
-        with jobs.process(*job) as running:
-            if kill % 10 != 9:
-                jobs.wait_while_running(running, has_output, "output")
-            if kill % 10 in (1, 4, 7):
-                jobs.wait_while_running(running, changes(state.path), "a commit")
-            time.sleep(rng.uniform(0, longest))
-            assert running.is_alive()
-        yield
-
-
-def changes(path):
-    before = os.stat(path).st_mtime_ns
-    return lambda: os.stat(path).st_mtime_ns != before
-
-
-def run_until(journal, condition, *job):
-    journal.write("start")
-    with jobs.process(*job) as running:
-        # Many kills leave a long backlog.
-        jobs.wait_while_running(running, condition, "all records", 60 + 2 * KILLS)
+pytestmark = MARKS
 
 
 def runs(journal, *kinds):
@@ -191,6 +119,43 @@ def test_windows_over_files_lose_nothing(flags, state, journal, folder, report):
     run_until(journal, lambda: stored_keys(state) == len(made), *job)
     assert set(in_windows(journal)) == set(made)
     report(len(made), len(in_windows(journal)) - len(made))
+
+
+@local
+def test_rows_resume_inside_files_that_are_deleted_after(flags, state, journal, folder, report):
+    def write(tick):
+        if tick % 5 == 0:
+            text = rows.numbered(range(8 * tick, 8 * tick + 40)).encode()
+            (folder / ".new").write_bytes(gzip.compress(text) if tick % 2 else text)
+            (folder / ".new").rename(folder / f"{tick}.csv{'.gz' * (tick % 2)}")
+
+    job = flags, jobs.fused, jobs.file_rows, state, journal, folder
+    with arriving(write) as ticks:
+        list(kill_again_and_again(journal, 0.6, *job))
+    run_until(journal, lambda: not any(folder.glob("*.csv*")), *job)
+    wanted = range(40 * len(ticks[::5]))
+    assert set(journal.values("out")) == set(wanted)
+    # A kill costs at most the bundle that it ends, and one whose commit it comes before.
+    assert len(journal.values("out")) <= len(wanted) + 30 * KILLS
+    report(len(wanted), len(journal.values("out")) - len(wanted))
+
+
+@on_prism
+def test_windows_over_the_rows_of_files_are_whole(flags, state, journal, folder, report):
+    start = int(time.time()) - 1
+
+    def write(n):
+        rows.arrive(folder / f"{n:06}.csv", f"n,at\n{n},{start + n // 20}\n")
+
+    job = [*flags, "--streaming"], jobs.windowed, jobs.timed_file_rows, state, journal, folder
+    with arriving(write) as made:
+        list(kill_again_and_again(journal, 1.2, *job))
+        wanted = set(made)
+        run_until(journal, lambda: not any(folder.glob(f"{max(wanted):06}.csv")), *job)
+    assert wanted <= set(in_windows(journal))
+    for second, records in journal.values("out"):
+        assert records == list(range(20 * (second - start), 20 * (second - start + 1)))
+    report(len(set(in_windows(journal))), len(in_windows(journal)) - len(set(in_windows(journal))))
 
 
 @on_prism

@@ -9,9 +9,11 @@ import wellhead
 PACKAGE = Path(wellhead.__file__).parent
 # Each may import from those after it, as docs/internals.md has them.
 LAYERS = [
-    ["__init__"],
+    ["yaml"],
+    ["__init__", "_yaml"],
     ["testing", "_kafka", "_tail"],
-    ["_files"],
+    ["_batches", "_files"],
+    ["_rows"],
     ["_read", "_watch"],
     ["_state"],
     ["_exported"],

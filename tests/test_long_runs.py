@@ -50,9 +50,14 @@ def test_a_job_on_prism_outlasts_the_timeout_of_the_job_servers_requests(runner,
 @pytest.mark.filterwarnings("ignore:Exception in thread wait_until_finish_read")
 @pytest.mark.parametrize("seconds", [TIMEOUT, TIMEOUT - 1])
 def test_a_timeout_that_the_user_has_set_still_ends_the_job(seconds, prism):
+    began = time.monotonic()
     with pytest.raises(grpc.RpcError) as caught:
         prism.run(outlasting, job_server_timeout=seconds)
-    assert caught.value.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+    assert time.monotonic() - began >= seconds
+    # Prism has the deadline too, and resets the stream if it is the first to see it pass.
+    if caught.value.code() != grpc.StatusCode.DEADLINE_EXCEEDED:
+        assert caught.value.code() == grpc.StatusCode.CANCELLED
+        assert "RST_STREAM" in caught.value.details()
 
 
 def resident_bytes():

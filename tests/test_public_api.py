@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 
 import wellhead
+import wellhead.yaml
 
 LISTING = Path(__file__).parent / "fixtures" / "api.txt"
 
@@ -40,4 +41,5 @@ def members(name, value):
 
 
 def test_the_public_api_is_the_listed_one():
-    assert sorted(members("wellhead", wellhead)) == LISTING.read_text().splitlines()
+    listed = [*members("wellhead", wellhead), *members("wellhead.yaml", wellhead.yaml)]
+    assert sorted(listed) == LISTING.read_text().splitlines()

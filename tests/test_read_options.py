@@ -8,7 +8,9 @@ import types
 import apache_beam as beam
 import numpy
 import pytest
+from apache_beam.pvalue import TaggedOutput
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.window import TimestampedValue
 from apache_beam.utils.timestamp import MIN_TIMESTAMP, Timestamp
 from google.protobuf import wrappers_pb2
 
@@ -16,6 +18,7 @@ from support import observers
 from support.counting import Numbers
 from support.pipelines import elements, metrics, pipeline, timed
 from support.sources import (
+    Await,
     Backlogged,
     Block,
     Fail,
@@ -29,6 +32,7 @@ from support.sources import (
 )
 from wellhead import ReadAllFromUnboundedSources, ReadFromUnboundedSource, WatermarkPolicy
 from wellhead._beam.dofn import SplittableDoFn
+from wellhead._read import dedup
 
 
 def read(source, poll_interval=0, **arguments):
@@ -47,6 +51,24 @@ def test_an_id_is_forgotten_after_the_horizon():
         "a",
         "a again",
     ]
+
+
+@pytest.mark.parametrize("forgets", [False, True])
+def test_ids_outlast_bundles_with_or_without_the_workers_memory(
+    forgets, prism, journal, monkeypatch
+):
+    if forgets:
+        monkeypatch.setattr(dedup._InMemory, "take", lambda *_: None)
+    script = [*records("ab"), Await("out", 2), *records("bc"), Await("out", 3), *records("acd")]
+    prism.run(lambda p: read(IdSource([script], journal), 0.02)(p) | journal.sink())
+    assert sorted(journal.values("out")) == list("abcd")
+
+
+def test_records_with_one_time_keep_it_and_are_not_taken_for_beams_own_wrappers():
+    values = [*range(3000), TimestampedValue(1, 2), TaggedOutput("tag", 3), *range(3000)]
+    script = [Record(value, place // 700) for place, value in enumerate(values)]
+    found = timed(lambda p: read(Source([script]))(p) | beam.Map(lambda it: type(it).__name__))
+    assert found == [(type(record.value).__name__, record.micros) for record in script]
 
 
 def test_an_empty_id_is_an_error():

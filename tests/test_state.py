@@ -31,6 +31,7 @@ from wellhead import (
     ReadFromUnboundedSource,
     State,
     Watch,
+    WriteFiles,
     after_iterations,
 )
 from wellhead._state.identity import id_of
@@ -271,7 +272,7 @@ def sql(statement):
         (lambda path: os.truncate(path, 9000), "is damaged"),
         (lambda path: Path(path).write_text("name,age\n" * 99), "is not Wellhead's"),
         (sql("PRAGMA application_id = 7"), "another database"),
-        (sql("PRAGMA user_version = 3"), "format version 3.*Upgrade"),
+        (sql("PRAGMA user_version = 4"), "format version 4.*Upgrade"),
         (sql("DROP TABLE held"), "is damaged"),
         (
             sql("DELETE FROM seen WHERE hash = (SELECT min(hash) FROM seen)"),
@@ -355,7 +356,7 @@ def write_fixture(path):
         watch(pages, ["a"], State(path, "held"), cursor=0, max_outputs_per_round=1, then=fail_at(2))
 
 
-@pytest.mark.parametrize("fixture", ["state-v1.db", "state-v2.db"])
+@pytest.mark.parametrize("fixture", ["state-v1.db", "state-v2.db", "state-v3.db"])
 def test_a_file_of_each_format_version_opens_whole(fixture, logs):
     path = shutil.copy(FIXTURES / fixture, "old.db")
     assert read(logs.write(x="abd", y="c"), State(path, "read")) == ["d"]
@@ -381,6 +382,25 @@ def test_pieces_finished_inputs_and_details_of_the_second_format_open(logs):
     path = shutil.copy(FIXTURES / "state-v2.db", "other.db")
     watch(long_cursor, ["b"], State(path, "long", forget_finished_after=0), cursor=[])
     assert watch(long_cursor, ["a"], State(path, "long"), cursor=[]) == [0]
+
+
+def write_files(path, source):
+    """Made `state-v3-files.db`, when a file stood where the subfolder belongs."""
+    state = State(path, "files")
+    write = WriteFiles("/proc/self/cwd/out", partition_by="n", state=state)
+    read = ReadFromUnboundedSource(source, 0, state=state)
+    return elements(lambda p: p | read | beam.Map(lambda n: {"n": n}) | write)
+
+
+def test_a_committed_file_of_the_third_format_is_published(logs):
+    path = shutil.copy(FIXTURES / "state-v3-files.db", "old.db")
+    staging = Path("out/.wellhead-staging/1ad4d08de6e6c233-0")
+    staging.mkdir(parents=True)
+    (staging / ".wellhead-5df063d968db015f-000001.tmp").write_text('{"n":"a"}\n')
+    (staging / ".wellhead-only-staged.tmp").touch()
+    paths = write_files(path, logs.write(x="ab"))
+    assert [Path(path).read_text() for path in paths] == ['{"n":"a"}\n', '{"n":"b"}\n']
+    assert not staging.exists()
 
 
 @dataclass

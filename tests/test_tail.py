@@ -7,7 +7,6 @@ import json
 import mmap
 import os
 import random
-import resource
 import subprocess
 import time
 from pathlib import Path
@@ -194,22 +193,12 @@ def test_a_long_line_is_cut_between_characters_and_counted():
     assert (counted(max_line_bytes=5)["lines_cut"], counted()["lines_cut"]) == (1, 0)
 
 
-def limited(which, most):
-    return lambda: resource.setrlimit(which, (most, most))
-
-
 @pytest.mark.slow
 def test_memory_does_not_grow_with_a_line_or_a_file():
     with open("in/app.log", "wb") as file:
         file.writelines([*[b"x" * 2**20] * 300, b"\n", *[b"y" * 9999 + b"\n"] * 30_000])
     with open("out", "wb") as out:
-        run(
-            "tail",
-            "in",
-            "--once",
-            stdout=out,
-            preexec_fn=limited(resource.RLIMIT_DATA, 250 * 2**20),
-        )
+        run("tail", "in", "--once", stdout=out, limit=f"--data={250 * 2**20}")
     assert os.path.getsize("out") == 10 * 2**20 + 1 + 30_000 * 10_000
     for name in ("out", "in/app.log"):
         os.remove(name)
@@ -223,7 +212,7 @@ def test_thousands_of_files_are_followed_with_few_descriptors():
         return {f"{word} {n}" for n in range(3000)}
 
     wanted = fill("first")
-    with following("tail", "in", preexec_fn=limited(resource.RLIMIT_NOFILE, 40)) as job:
+    with following("tail", "in", limit="--nofile=40") as job:
         assert set(job.lines(3000)) == wanted
         wanted = fill("second")
         assert set(job.lines(3000)) == wanted
@@ -255,6 +244,10 @@ def micros(text):
     return round(datetime.datetime.fromisoformat(text).timestamp() * 1e6)
 
 
+# Its month has begun on any day that the tests run, and did so less than a year ago.
+PAST = datetime.datetime.now(datetime.UTC) - datetime.timedelta(40)
+
+
 @pytest.mark.parametrize(
     ("line", "arguments", "time"),
     [
@@ -268,9 +261,9 @@ def micros(text):
             "2024-05-01T11:00Z",
         ),
         (
-            "Jan  1 00:00:00 host",
+            f"{PAST:%b}  1 00:00:00 host",
             {"timestamp_format": "%b %d %H:%M:%S"},
-            f"{(datetime.datetime.now(datetime.UTC) + datetime.timedelta(2)).year}-01-01T00:00Z",
+            f"{PAST:%Y-%m}-01T00:00Z",
         ),
     ],
 )

@@ -44,6 +44,31 @@ def test_the_hole_that_a_writer_leaves_after_a_truncation_is_passed_over():
     assert once() == "line\n"
 
 
+@pytest.mark.slow
+def test_an_archive_is_not_read_again_when_its_folder_moves_before_its_original_is_closed():
+    def handles(name):
+        with contextlib.suppress(FileNotFoundError):
+            return [it for it in descriptors.iterdir() if os.readlink(it).endswith(name)]
+
+    append("app.log", numbered(range(10)))
+    with following("tail", "in/app.log", "--interval=20ms") as job:
+        descriptors = Path(f"/proc/{job.process.pid}/fd")
+        assert job.lines(10) == numbered(range(10)).splitlines()
+        os.rename("in/app.log", "in/app.log.1")
+        append("app.log", "second\n")
+        assert job.lines(1) == ["second"]
+        subprocess.run(["gzip", "in/app.log.1"], check=True)
+        wait_for(lambda: handles(".gz"), "a look at the archive")
+        append("app.log", "third\n")
+        assert job.lines(1) == ["third"]
+        os.rename("in", "away")
+        wait_for(lambda: handles("(deleted)") == [], "the original to be closed")
+        for line in ["fourth", "fifth"]:
+            with open("away/app.log", "a") as log:
+                print(line, file=log)
+            assert job.lines(1) == [line]
+
+
 def test_a_deleted_file_is_read_to_its_end_before_the_new_one_and_then_closed():
     with open("in/app.log", "w") as old, following("tail", "in/app.log", "--interval=0.5") as job:
         print("same", file=old, flush=True)

@@ -23,6 +23,7 @@ from support.pipelines import elements, pipeline, timed
 from support.polls import Listings, Noted
 from wellhead import PollResult, Watch, _native, after_iterations
 from wellhead._beam.keys import KeyEncoder, deterministic, key_encoder
+from wellhead._beam.tracker import Tracker
 from wellhead._contracts.poll import PollAdapter
 from wellhead._watch.settings import WatchSettings
 from wellhead._watch.transform import _python_poll
@@ -134,7 +135,7 @@ def test_runner_splits_throw_no_poll_away_and_add_none(seed, journal):
 
 
 def engine_of(poll, coder, paired):
-    place = 0, 0, _native.RunnerProfile("fnapi"), None
+    place = 0, 0, _native.RunnerProfile("fnapi"), None, None
     settings = WatchSettings(interval=0, termination=("never", None))
     engine = _native.Engine.of_watch(place, settings, (poll, None), coder, paired)
     engine.start_bundle()
@@ -143,6 +144,14 @@ def engine_of(poll, coder, paired):
 
 def chunks_of(engine, restriction):
     return engine.begin(_native.Tracker(restriction), "x", {}).next()
+
+
+def test_a_split_can_be_placed_before_beam_has_sized_the_first_chunk():
+    coder = coders.StrUtf8Coder()
+    poll = _python_poll(PollAdapter(lambda _: PollResult.incomplete([])), None, coder)
+    progress = Tracker(engine_of(poll, coder, paired=True).initial("x", 0)).current_progress()
+    assert progress.with_completed(float("nan")).fraction_completed == 0
+    assert progress.with_completed(10**9).fraction_completed > 0.99
 
 
 def test_the_primary_of_a_split_replays_its_round_through_the_output_coder():

@@ -1,6 +1,7 @@
 """Polling real HTTP clients: which errors are retried, when, and polls that overlap."""
 
 import asyncio
+import contextlib
 import email.utils
 import json
 import time
@@ -10,10 +11,12 @@ import aiohttp
 import apache_beam as beam
 import boto3
 import botocore.config
+import grpc
 import httpx
 import pytest
 import requests
 import urllib3
+from apache_beam.portability.api import beam_job_api_pb2, beam_job_api_pb2_grpc
 from google.auth.credentials import AnonymousCredentials
 from google.cloud import storage
 
@@ -21,7 +24,7 @@ import wellhead
 from support import web
 from support.pipelines import elements, metrics, pipeline
 from support.servers import free_port, wait_for
-from support.sources import BeamsSource, Record
+from support.sources import BeamsSource, Idle, Record, Source
 from wellhead import PollResult, RetryAfter, Watch, after_iterations
 
 on_every_runner = pytest.mark.parametrize("run", ["fn_api", "prism", "flink"], indirect=True)
@@ -112,6 +115,47 @@ def test_a_certificate_that_is_not_trusted_is_not_retried(client, tmp_path, warn
     tls = web.untrusted_tls(tmp_path)
     with web.failing(tls=tls) as server, pytest.raises(Exception, match="CERTIFICATE_VERIFY"):
         polled(client, server.url, retry=2)
+    assert warnings() == []
+
+
+@pytest.fixture
+def quiet_stream(prism):
+    """Opens a stream of a gRPC server in Go that falls silent: the states of an idle job."""
+    idle = wellhead.ReadFromUnboundedSource(Source([[Idle(time.time() + 3600)]]))
+    with prism.job(lambda p: p | idle) as job:
+        endpoint, job_id = prism.endpoint, job.result._job_id
+
+        @contextlib.contextmanager
+        def opened(timeout):
+            with grpc.insecure_channel(endpoint) as channel:
+                request = beam_job_api_pb2.GetJobStateRequest(job_id=job_id)
+                yield beam_job_api_pb2_grpc.JobServiceStub(channel).GetStateStream(request, timeout)
+
+        yield opened
+
+
+def test_a_grpc_timeout_is_retried_whichever_side_notices_it_first(quiet_stream, journal):
+    # The server does in about one call of twenty.
+    def poll(number):
+        if number not in journal.values("asked"):
+            journal.write("asked", number)
+            with quiet_stream(0.03) as stream:
+                list(stream)
+        return PollResult.complete([number])
+
+    p = pipeline()
+    p | beam.Create(range(200)) | Watch(poll, 0.01)
+    assert metrics(p.run())["retries"] == 200
+
+
+def test_a_grpc_call_that_the_program_cancels_is_not_retried(quiet_stream, warnings):
+    def client(_):
+        with quiet_stream(None) as stream:
+            stream.cancel()
+            list(stream)
+
+    with pytest.raises(Exception, match="CANCELLED"):
+        polled(client, "", retry=2)
     assert warnings() == []
 
 

@@ -15,11 +15,6 @@ use std::sync::LazyLock;
 use records::{End, Endings, Excess, Splitter};
 use regex::bytes::Regex;
 use text::Text;
-use wellhead_core::{Error, ErrorKind};
-
-fn misconfigured(message: String) -> Error {
-    Error::new(ErrorKind::Configuration, message)
-}
 
 /// Each record's offset and text, and whether it was cut, as `step` more bytes arrive at a time.
 fn split(splitter: &Splitter<'_>, file: &[u8], step: usize) -> Vec<(usize, Vec<u8>, bool)> {

@@ -49,6 +49,8 @@ class ExportedSource(_Exported, UnboundedSource):
     _loader: ClassVar["_native.SourceLoader"]
     # The settings that are kept out of elements, because runners store those.
     _secret: ClassVar[tuple[str, ...]] = ()
+    # Whether it has the setting `first_watermark`, to give no record a time in a closed window.
+    _takes_first_watermark: ClassVar[bool] = False
 
     def with_settings(self, settings: dict[str, Any]) -> Self:
         return self._of(self._settings | settings)

@@ -38,12 +38,14 @@ int clock_gettime(clockid_t clock, struct timespec *time) {
 """
 
 
-def call(function, *arguments, prefix=(), env=None):
+def call(function, *arguments, prefix=(), env=None, seconds=120):
     """What a module's `function` returns in a child. It takes strings, and returns JSON's types."""
     line = [*prefix, sys.executable, "-c", _CALL, function.__module__, function.__name__]
     environment = {**(env or os.environ), "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    done = subprocess.run([*line, *arguments], env=environment, capture_output=True, timeout=120)
-    assert done.returncode == 0, done.stderr.decode()
+    done = subprocess.run(
+        [*line, *arguments], env=environment, capture_output=True, timeout=seconds
+    )
+    assert done.returncode == 0, done.stderr.decode()[-5000:]
     return json.loads(done.stdout)
 
 

@@ -48,13 +48,13 @@ class Prism:
             yield cls(port)
 
     def __init__(self, port):
-        self._port = port
+        self.endpoint = f"127.0.0.1:{port}"
 
     @contextlib.contextmanager
     def job(self, build, **options):
         """Runs the pipeline that `build` makes, for as long as the block does."""
         defaults = {"runner": "PrismRunner", "environment_type": "LOOPBACK", "streaming": True}
-        pipeline = make_pipeline({**defaults, "job_endpoint": f"127.0.0.1:{self._port}", **options})
+        pipeline = make_pipeline({**defaults, "job_endpoint": self.endpoint, **options})
         build(pipeline)
         job = Job(pipeline.run())
         try:
@@ -121,7 +121,8 @@ class Flink:
             yield cls(rest, port, folder)
 
     def __init__(self, rest, port, folder):
-        self._rest, self._port, self._folder = rest, port, folder
+        self._rest, self._folder = rest, folder
+        self.endpoint = f"127.0.0.1:{port}"
 
     def rest(self, path, body=None, method=None):
         data = None if body is None else json.dumps(body).encode()
@@ -135,12 +136,29 @@ class Flink:
         return {job["id"]: job["status"] for job in self.rest("/jobs")["jobs"]}
 
     @contextlib.contextmanager
+    def cancelling_new_jobs(self):
+        """For those that another process submits."""
+        earlier = self._jobs().keys()
+        try:
+            yield
+        finally:
+            for job in self._jobs().keys() - earlier:
+                self._cancel(job)
+
+    def _cancel(self, job, then=lambda: None):
+        ended = ("FINISHED", "CANCELED", "FAILED")
+        if self._jobs()[job] not in ended:
+            self.rest(f"/jobs/{job}?mode=cancel", method="PATCH")
+            then()
+            wait_for(lambda: self._jobs()[job] in ended, "the job to be cancelled")
+
+    @contextlib.contextmanager
     def job(self, build, **options):
         """Runs the pipeline that `build` makes, with the options that docs/runners.md gives."""
         with contextlib.closing(WorkerPool(self._folder / "workers.log")) as pool:
             defaults = {
                 "runner": "PortableRunner",
-                "job_endpoint": f"127.0.0.1:{self._port}",
+                "job_endpoint": self.endpoint,
                 "environment_type": "EXTERNAL",
                 "environment_config": pool.address,
                 "streaming": True,
@@ -156,11 +174,7 @@ class Flink:
             try:
                 yield job
             finally:
-                ended = ("FINISHED", "CANCELED", "FAILED")
-                if self._jobs()[job.id] not in ended:
-                    self.rest(f"/jobs/{job.id}?mode=cancel", method="PATCH")
-                    pool.kill_workers()
-                    wait_for(lambda: self._jobs()[job.id] in ended, "the job to be cancelled")
+                self._cancel(job.id, pool.kill_workers)
 
     def run(self, build, **options):
         with self.job(build, **{"shutdown_sources_after_idle_ms": 0, **options}) as job:

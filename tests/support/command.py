@@ -10,8 +10,13 @@ COMMAND = Path(sys.executable).with_name("wellhead")
 _PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
-def run(*arguments, code=0, **options):
-    done = subprocess.run([COMMAND, *arguments], **{**_PIPES, **options})
+def _line(arguments, limit):
+    """`limit` is an option of `prlimit`. gRPC may abort in the fork that a `preexec_fn` needs."""
+    return [*(["prlimit", limit] if limit else []), COMMAND, *arguments]
+
+
+def run(*arguments, code=0, limit=None, **options):
+    done = subprocess.run(_line(arguments, limit), **{**_PIPES, **options})
     assert done.returncode == code, done.stderr
     return done
 
@@ -25,9 +30,9 @@ class Following:
 
 
 @contextlib.contextmanager
-def following(*arguments, **options):
+def following(*arguments, limit=None, **options):
     """Runs the command until the block ends, and then kills it."""
-    with subprocess.Popen([COMMAND, *arguments], **{**_PIPES, **options}) as process:
+    with subprocess.Popen(_line(arguments, limit), **{**_PIPES, **options}) as process:
         try:
             yield Following(process)
         finally:

@@ -1,6 +1,7 @@
 """Pipelines with state, and a way to run each as a process that can be killed."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -16,13 +17,16 @@ from support.streams import StreamPoll, StreamSource
 
 # Each job is forked from a process that has imported Beam, which saves seconds at every restart.
 _processes = multiprocessing.get_context("forkserver")
+_RUNNERS = ("portability.fn_api_runner", "portability.prism_runner", "worker.worker_pool_main")
 _processes.set_forkserver_preload(
-    ["wellhead", "apache_beam.runners.portability.prism_runner", "apache_beam.io.textio"]
+    ["wellhead", "apache_beam.io.textio", *(f"apache_beam.runners.{name}" for name in _RUNNERS)]
 )
 
 
 def _main(flags, build, arguments):
     os.setsid()
+    # Each full collection would otherwise go through all of Beam, and copy its pages.
+    gc.freeze()
     with beam.Pipeline(options=PipelineOptions(flags)) as pipeline:
         build(pipeline, *arguments)
 
@@ -68,6 +72,21 @@ def polled_stream(p, state, journal, streams):
 def files(p, state, journal, folder):
     found = p | wellhead.MatchContinuously(f"{folder}/*", 0.1, state=state)
     return found | beam.Map(lambda file: int(os.path.basename(file.path)))
+
+
+def file_rows(p, state, journal, folder):
+    """A file of 40 rows takes several bundles, and is deleted after them."""
+    read = wellhead.ReadFiles(
+        folder, interval=0.1, after_read="delete", max_records_per_bundle=15, state=state
+    )
+    return p | read | beam.Map(lambda row: int(row["n"]))
+
+
+def timed_file_rows(p, state, journal, folder):
+    read = wellhead.ReadFiles(
+        folder, event_time="at", interval=0.1, after_read="delete", state=state
+    )
+    return p | read | beam.Map(lambda row: int(row["n"]))
 
 
 def tailed(p, state, journal, folder):

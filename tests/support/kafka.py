@@ -256,14 +256,14 @@ class Topic:
         self.partitions = count
 
         def all_answer():
-            with contextlib.suppress(KafkaException):
+            # A client that once found a partition with no leader keeps that answer for minutes.
+            with self._consumer("anyone") as consumer, contextlib.suppress(KafkaException):
                 return [
                     consumer.get_watermark_offsets(TopicPartition(self.name, n), 2)
                     for n in range(count)
                 ]
 
-        with self._consumer("anyone") as consumer:
-            wait_for(all_answer, "the topic's leaders")
+        wait_for(all_answer, "the topic's leaders")
 
     def write(self, values, partition=0, producer=None, **fields):
         """A value that is a number is written as text, and a dict holds a record's fields."""

@@ -103,15 +103,20 @@ class _Relay(http.server.BaseHTTPRequestHandler):
                 body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 to.request(self.command, self.path, body or None, dict(self.headers))
                 response = to.getresponse()
-                answer = response.status, response.read()
+                kept = ("ETag", "Last-Modified", "Content-Range")
+                headers = {
+                    name: response.getheader(name) for name in kept if name in response.headers
+                }
+                if self.command == "HEAD" or (self.command == "GET" and "ETag" in headers):
+                    headers["Content-Length"] = response.getheader("Content-Length", "0")
+                answer = response.status, response.read(), headers
         self.send_response(answer[0])
         for name, value in dict(*answer[2:]).items():
             self.send_header(name, value)
         self.end_headers()
         self.wfile.write(self.server.rewrite(answer[1]))
 
-    def do_POST(self):
-        self.do_GET()
+    do_POST = do_PUT = do_HEAD = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -3,10 +3,10 @@
 import pytest
 
 # The fixtures that start an engine. A test may also name one of them as a parameter.
-ENGINES = frozenset({"flink", "kafka", "minio", "prism", "redis_url"})
+ENGINES = frozenset({"azurite", "flink", "gcs", "kafka", "minio", "prism", "redis_url"})
 # These are costly to set up, so all the tests of one go to one worker, in turn. That also gives a
 # test the broker to freeze or kill, and both of Flink's slots. A test of two goes with the first.
-_SHARED = ("flink", "kafka", "minio", "rust")
+_SHARED = ("flink", "kafka", "minio", "azurite", "rust")
 
 
 def needs(item):

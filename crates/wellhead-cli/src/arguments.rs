@@ -1,18 +1,22 @@
 //! The command line.
 
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 
+use crate::commands::state;
+
 const EXAMPLES: &str = "\
 Examples:
   wellhead watch 'inbox/*.csv'
   wellhead watch 'inbox/*.csv' --state jobs.db --once --exec ./load.sh
+  wellhead read 'inbox/*.csv' --schema user:str,amount:float
   wellhead tail '/var/log/app/*.log' --state jobs.db --name logs
   wellhead kafka orders --brokers 127.0.0.1:19092
-  wellhead state list jobs.db";
+  wellhead status jobs.db";
 
 const WATCH_EXAMPLES: &str = "\
 Examples:
@@ -38,13 +42,7 @@ Examples:
   Keep stack traces together:
     wellhead tail app.log --multiline-start '\\d{4}-' --json";
 
-const STATE_EXAMPLES: &str = "\
-Examples:
-  wellhead state list jobs.db
-  wellhead state show jobs.db orders --json
-  wellhead state reset jobs.db orders";
-
-/// Watches for files, follows logs, reads Kafka, and looks after state files.
+/// Watches for files, reads their rows, follows logs, reads Kafka, and looks after state files.
 #[derive(Debug, Parser)]
 #[command(name = "wellhead", bin_name = "wellhead", version, after_help = EXAMPLES)]
 pub(crate) struct Cli {
@@ -57,15 +55,19 @@ pub(crate) enum Command {
     /// Print each new file that matches a pattern, or run a program on it
     #[command(after_help = WATCH_EXAMPLES)]
     Watch(Box<WatchArguments>),
+    /// Print the rows of each file that arrives, as JSON lines
+    Read(Box<crate::commands::read::RowArguments>),
     /// Print each line of the files that match a pattern, through their rotations
     #[command(after_help = TAIL_EXAMPLES)]
     Tail(Box<TailArguments>),
     /// Print the records of Kafka topics
     #[cfg(feature = "kafka")]
     Kafka(Box<crate::commands::kafka::KafkaArguments>),
-    /// List, show or reset what a state file holds
-    #[command(subcommand, after_help = STATE_EXAMPLES)]
-    State(StateCommand),
+    /// Show how each job of a state file is doing, and what holds it back
+    Status(crate::commands::status::StatusArguments),
+    /// Show, rewind, copy or reset what a state file holds
+    #[command(subcommand, after_help = state::EXAMPLES)]
+    State(state::StateCommand),
 }
 
 #[derive(Debug, Args)]
@@ -76,6 +78,9 @@ pub(crate) struct StateArguments {
     /// The name to use in the state file
     #[arg(long, default_value = "default", requires = "state", value_parser = name)]
     pub(crate) name: String,
+    /// Serve Prometheus's /metrics at this port of 127.0.0.1, or at IP:PORT
+    #[arg(long, value_name = "PORT", value_parser = metrics_address)]
+    pub(crate) metrics: Option<SocketAddr>,
 }
 
 /// When a read ends, and where its records go.
@@ -121,6 +126,17 @@ pub(crate) struct FileArguments {
     pub(crate) skip_temporary: bool,
 }
 
+/// What shows that a file is complete.
+#[derive(Debug, Args)]
+pub(crate) struct SettleArguments {
+    /// Wait until a file has been still for this long
+    #[arg(long, value_name = "TIME", value_parser = duration)]
+    pub(crate) settle: Option<Duration>,
+    /// Wait until a file's folder has a file of this name, such as _SUCCESS
+    #[arg(long, value_name = "NAME", conflicts_with = "settle")]
+    pub(crate) marker: Option<OsString>,
+}
+
 #[derive(Debug, Args)]
 pub(crate) struct TailArguments {
     #[command(flatten)]
@@ -132,6 +148,9 @@ pub(crate) struct TailArguments {
     #[arg(long, default_value = "beginning", value_parser = ["beginning", "end"])]
     pub(crate) start: String,
 
+    /// Read the logs of containers, in CRI's or Docker's format, and print what the program wrote
+    #[arg(long, help_heading = "Lines")]
+    pub(crate) container_logs: bool,
     /// The encoding of files without a byte-order mark
     #[arg(long, default_value = "utf-8", help_heading = "Lines")]
     pub(crate) encoding: String,
@@ -154,7 +173,7 @@ pub(crate) struct TailArguments {
     /// takes a rotation, or --once with no --state
     #[arg(long, value_name = "TIME", value_parser = duration, help_heading = "Lines")]
     pub(crate) line_ending_timeout: Option<Duration>,
-    /// Parse the time for --json: iso8601, or a strptime format for the start of the line
+    /// Parse the time for --json: iso8601, container, or a strptime format for the start of the line
     #[arg(long, value_name = "FORMAT", help_heading = "Lines")]
     pub(crate) timestamp_format: Option<String>,
     /// A regular expression whose first group is the text to parse instead
@@ -193,12 +212,8 @@ pub(crate) struct WatchArguments {
     /// The pause between polls: seconds, or such as 500ms, 2m or 1h
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = duration)]
     pub(crate) interval: Duration,
-    /// Wait until a file has been still for this long
-    #[arg(long, value_name = "TIME", value_parser = duration)]
-    pub(crate) settle: Option<Duration>,
-    /// Wait until a file's folder has a file of this name, such as _SUCCESS
-    #[arg(long, value_name = "NAME", conflicts_with = "settle")]
-    pub(crate) marker: Option<OsString>,
+    #[command(flatten)]
+    pub(crate) complete: SettleArguments,
     /// Take a file as new again when its modification time, size or ETag changes
     #[arg(long)]
     pub(crate) updates: bool,
@@ -242,42 +257,16 @@ pub(crate) enum Retention {
     Listed,
 }
 
-#[derive(Debug, Subcommand)]
-pub(crate) enum StateCommand {
-    /// List the names in a state file
-    List {
-        /// The state file
-        file: PathBuf,
-        /// Print a line of JSON for each name
-        #[arg(long)]
-        json: bool,
-    },
-    /// Show the splits or inputs under one name
-    Show {
-        /// The state file
-        file: PathBuf,
-        /// The name
-        #[arg(default_value = "default")]
-        name: String,
-        /// Print a line of JSON for each split or input
-        #[arg(long)]
-        json: bool,
-    },
-    /// Forget all that is under one name, so that its job starts afresh
-    Reset {
-        /// The state file
-        file: PathBuf,
-        /// The name. That of `wellhead watch` is "default", unless it was given another
-        name: String,
-    },
-}
-
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let parsed = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         Err(_) => humantime::parse_duration(text).ok(),
     };
     parsed.ok_or_else(|| "give seconds, or a time such as 500ms, 2m or 1h".to_owned())
+}
+
+fn metrics_address(text: &str) -> Result<SocketAddr, String> {
+    wellhead::status::metrics_address(text).map_err(|error| error.to_string())
 }
 
 fn name(text: &str) -> Result<String, &'static str> {

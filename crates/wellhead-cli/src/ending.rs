@@ -1,22 +1,19 @@
 //! Stops the driver on SIGINT or SIGTERM, or when nobody reads the output any more.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 use wellhead::driver::Stop;
 use wellhead::system::lock;
+
+use crate::signals;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Default)]
 pub(crate) struct Ending {
-    /// The signal that has asked for the end, or zero.
-    signal: Arc<AtomicUsize>,
     /// While this is set there is no work in hand, so a signal need not wait for a connection.
     is_starting: Arc<Mutex<bool>>,
 }
@@ -34,19 +31,16 @@ fn output_is_closed() -> bool {
 impl Ending {
     /// The first signal lets the work in hand finish, and a second one kills.
     pub(crate) fn install(stop: Stop) -> io::Result<Self> {
-        let (ending, signalled) = (Self::default(), Arc::new(AtomicBool::new(false)));
-        for signal in [SIGINT, SIGTERM] {
-            flag::register_conditional_default(signal, Arc::clone(&signalled))?;
-            flag::register(signal, Arc::clone(&signalled))?;
-            flag::register_usize(signal, Arc::clone(&ending.signal), signal as usize)?;
-        }
+        signals::catch(libc::SIGINT)?;
+        signals::catch(libc::SIGTERM)?;
+        let ending = Self::default();
         let watcher = ending.clone();
         // With no new files there is no write to fail, so `| head -1` would wait for ever.
         std::thread::Builder::new().spawn(move || {
             loop {
                 std::thread::sleep(LOOK_EVERY);
                 if let (Some(code), true) = (watcher.exit_code(), *lock(&watcher.is_starting)) {
-                    signal_hook::low_level::exit(code.into());
+                    signals::exit(code);
                 }
                 if watcher.exit_code().is_some() || output_is_closed() {
                     return stop.request();
@@ -63,7 +57,6 @@ impl Ending {
 
     /// The code that a shell gives a program which this signal has ended, if one has come.
     pub(crate) fn exit_code(&self) -> Option<u8> {
-        let signal = self.signal.load(Ordering::SeqCst);
-        (signal != 0).then(|| 128 + signal as u8)
+        signals::received().map(|signal| 128 + signal as u8)
     }
 }

@@ -5,14 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 #[cfg(feature = "s3")]
 use wellhead::files::s3::{self, S3Files, S3Settings};
 use wellhead::files::{
-    Coverage, FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Scope, Settle, Visit,
+    Coverage, FileMetadata, Lister, LocalFiles, MatchFiles, Novelty, Scope, Settle, Visit, resolved,
 };
 use wellhead::watch::{OutputCodec, PollFn, Promise, Round};
 use wellhead::{Error, ErrorKind, Result};
 
 use crate::Failure;
-use crate::arguments::WatchArguments;
-use crate::job::{Job, resolved, usage};
+use crate::arguments::{SettleArguments, WatchArguments};
+use crate::job::{Job, usage};
 
 struct Storage(Box<dyn Lister<File = FileMetadata> + Sync>);
 
@@ -47,6 +47,19 @@ impl Lister for Storage {
     }
 }
 
+pub(crate) fn settle_of(arguments: &SettleArguments) -> Result<Settle, Failure> {
+    Ok(match (arguments.settle, &arguments.marker) {
+        (Some(wait), _) => Settle::After(wait),
+        (None, Some(name)) if name.is_empty() || name.as_bytes().contains(&b'/') => {
+            return Err(Failure::Usage(format!(
+                "--marker takes the name of a file, not {name:?}"
+            )));
+        }
+        (None, Some(name)) => Settle::Marker(name.as_bytes().to_vec()),
+        (None, None) => Settle::AtOnce,
+    })
+}
+
 pub(crate) struct Files {
     matcher: MatchFiles<Storage>,
     id: String,
@@ -69,16 +82,7 @@ impl Files {
         if arguments.updates {
             matcher.novelty = Novelty::Modification;
         }
-        matcher.settle = match (arguments.settle, &arguments.marker) {
-            (Some(wait), _) => Settle::After(wait),
-            (None, Some(name)) if name.is_empty() || name.as_bytes().contains(&b'/') => {
-                return Err(Failure::Usage(format!(
-                    "--marker takes the name of a file, not {name:?}"
-                )));
-            }
-            (None, Some(name)) => Settle::Marker(name.as_bytes().to_vec()),
-            (None, None) => Settle::AtOnce,
-        };
+        matcher.settle = settle_of(&arguments.complete)?;
         let id = matcher.novelty.state_id(Some(&job.pattern));
         Ok(Self { matcher, id })
     }

@@ -1,12 +1,13 @@
 //! What the subcommands share: their files, their state and their end.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use wellhead::driver::Driver;
-use wellhead::files::{Glob, Selection};
+use wellhead::files::{Glob, Selection, resolved};
 use wellhead::state::State;
+use wellhead::status::{export, serve_metrics};
 
 use crate::Failure;
 use crate::arguments::{FileArguments, StateArguments};
@@ -20,26 +21,20 @@ pub(crate) struct Job {
     pub(crate) ending: Ending,
 }
 
-/// A folder stands for its files, and a path that exists stands for itself, brackets and all.
-pub(crate) fn resolved(pattern: &[u8]) -> Vec<u8> {
-    match Path::new(OsStr::from_bytes(pattern)).metadata() {
-        Ok(found) if found.is_dir() && !pattern.ends_with(b"/") => {
-            [&Glob::escape(pattern), &b"/"[..]].concat()
-        }
-        Ok(_) if !pattern.contains(&b'*') => Glob::escape(pattern),
-        _ => pattern.to_vec(),
-    }
-}
-
 pub(crate) fn usage(error: wellhead::Error) -> Failure {
     Failure::Usage(error.to_string())
 }
 
 /// A driver with the state that is asked for, and what stops it on a signal.
-pub(crate) fn driver(kept: &StateArguments) -> Result<(Driver, Ending), Failure> {
+pub(crate) fn driver(command: &str, kept: &StateArguments) -> Result<(Driver, Ending), Failure> {
     let mut driver = Driver::new();
     if let Some(path) = &kept.state {
         driver = driver.with_state(State::new(path, &kept.name));
+    }
+    if let Some(address) = kept.metrics {
+        let name = if kept.state.is_some() { &kept.name } else { "" };
+        export(command, name, Some(driver.monitor().clone()));
+        serve_metrics(address)?;
     }
     let ending = Ending::install(driver.stop())
         .map_err(|error| Failure::Other(format!("cannot handle signals: {error}")))?;
@@ -47,7 +42,7 @@ pub(crate) fn driver(kept: &StateArguments) -> Result<(Driver, Ending), Failure>
 }
 
 impl Job {
-    pub(crate) fn new(arguments: &FileArguments) -> Result<Self, Failure> {
+    pub(crate) fn new(command: &str, arguments: &FileArguments) -> Result<Self, Failure> {
         let [pattern] = arguments.patterns.as_slice() else {
             let message =
                 "give one pattern, in quotes, so that the shell does not expand it: 'inbox/*'";
@@ -67,7 +62,7 @@ impl Job {
             .own_files
             .extend(arguments.kept.state.clone().into_iter().chain(output));
         selection.validate().map_err(usage)?;
-        let (driver, ending) = driver(&arguments.kept)?;
+        let (driver, ending) = driver(command, &arguments.kept)?;
         Ok(Self {
             pattern: pattern.as_bytes().to_vec(),
             selection,

@@ -6,15 +6,20 @@ mod commands;
 mod ending;
 mod exec;
 mod files;
+mod health;
 mod job;
 mod output;
 mod records;
+mod schema;
+pub mod signals;
+mod table;
 mod terminal;
 
 use std::ffi::OsString;
-use std::io;
+use std::{fmt, io};
 
 use clap::Parser;
+use wellhead::status::{End, Monitor};
 
 use arguments::{Cli, Command};
 
@@ -26,6 +31,30 @@ enum Failure {
     /// Standard output cannot be written.
     Output(io::Error),
     Other(String),
+}
+
+impl Failure {
+    /// Whether whoever read the output has had enough.
+    fn is_closed_pipe(&self) -> bool {
+        matches!(self, Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
+
+    /// Has `wellhead status` show that it ends the run.
+    fn report_to(&self, monitor: &Monitor) {
+        match self.is_closed_pipe() {
+            true => monitor.end(End::Stopped),
+            false => monitor.fail(self),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Output(error) => write!(formatter, "cannot write the output: {error}"),
+            Self::Usage(message) | Self::Other(message) => formatter.write_str(message),
+        }
+    }
 }
 
 impl From<wellhead::Error> for Failure {
@@ -53,20 +82,20 @@ pub fn run(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     terminal::install_logger();
     let outcome = match cli.command {
         Command::Watch(arguments) => commands::watch::run(&arguments),
+        Command::Read(arguments) => commands::read::run(&arguments),
         Command::Tail(arguments) => commands::tail::run(&arguments),
         #[cfg(feature = "kafka")]
         Command::Kafka(arguments) => commands::kafka::run(&arguments),
+        Command::Status(arguments) => commands::status::run(&arguments),
         Command::State(command) => commands::state::run(command).map(|()| 0),
     };
     terminal::clear_status();
-    let (code, message) = match outcome {
-        Ok(code) => return code,
-        // Whoever read the output has had enough.
-        Err(Failure::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
-        Err(Failure::Output(error)) => (1, format!("cannot write the output: {error}")),
-        Err(Failure::Usage(message)) => (2, message),
-        Err(Failure::Other(message)) => (1, message),
-    };
-    terminal::say(message);
-    code
+    match outcome {
+        Ok(code) => code,
+        Err(failure) if failure.is_closed_pipe() => 0,
+        Err(failure) => {
+            terminal::say(&failure);
+            1 + u8::from(matches!(failure, Failure::Usage(_)))
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! Prints the records of a source, or hands them to a program.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, IsTerminal, Seek, Write};
 use std::os::fd::AsFd;
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{MemfdFlags, memfd_create};
 use wellhead::driver::{Driver, ReadOptions};
 use wellhead::read::{Record, UnboundedSource};
+use wellhead::status::End;
 use wellhead::{Error, ErrorKind, Timestamped};
 
 use crate::arguments::ReadArguments;
@@ -41,7 +43,7 @@ fn write_batch<R>(
 /// unless each starts a program.
 const PRINTED_BATCH: usize = 32 << 20;
 
-/// One run of `tail` or `kafka`.
+/// One run of `read`, `tail` or `kafka`.
 pub(crate) struct Reading<'a> {
     pub(crate) driver: &'a Driver,
     pub(crate) ending: &'a Ending,
@@ -50,6 +52,26 @@ pub(crate) struct Reading<'a> {
     /// Whether it carries on from an earlier run.
     pub(crate) resumes: bool,
     pub(crate) ends_with_nul: bool,
+    pub(crate) joined: Joined,
+}
+
+/// A source may join the records that are only printed, which saves the cost of each.
+#[derive(Default)]
+pub(crate) struct Joined {
+    /// The most further ones that a record holds, if there is such a limit.
+    pub(crate) most: usize,
+    /// How many further ones were printed and have yet to be counted.
+    printed: Cell<usize>,
+}
+
+impl Joined {
+    pub(crate) fn is_possible(arguments: &ReadArguments) -> bool {
+        arguments.records.is_none() && arguments.exec.is_empty()
+    }
+
+    pub(crate) fn count(&self, further: usize) {
+        self.printed.update(|count| count + further);
+    }
 }
 
 impl Reading<'_> {
@@ -67,6 +89,7 @@ impl Reading<'_> {
         source.validate().map_err(usage)?;
         let (arguments, mut options) = (self.arguments, ReadOptions::default());
         options.limits.poll_interval = self.interval;
+        options.limits.max_records /= 1 + self.joined.most;
         if arguments.exec.is_empty() {
             options.limits.max_bytes = PRINTED_BATCH;
         }
@@ -80,6 +103,7 @@ impl Reading<'_> {
         // On one terminal, the records themselves show the progress.
         let shows_status = !arguments.quiet && !io::stdout().is_terminal();
         let (mut block, mut done, mut stopped) = (Vec::with_capacity(2 * BLOCK), 0, None);
+        let (monitor, mut progress) = (self.driver.monitor(), terminal::Progress::default());
         self.ending.set_starting(true);
         let outcome = self.driver.read(source, options, |batch| {
             self.ending.set_starting(false);
@@ -92,13 +116,19 @@ impl Reading<'_> {
                     None => self.execute(write),
                 };
                 if let Err(failure) = handed {
+                    match self.ending.exit_code() {
+                        Some(_) => monitor.end(End::Stopped),
+                        None => failure.report_to(monitor),
+                    }
                     stopped = Some(failure);
                     return Err(Error::new(ErrorKind::UserCode, "the batch is not done"));
                 }
             }
-            done += batch.records.len();
+            let further = self.joined.printed.take();
+            monitor.count("records", further as u64);
+            done += batch.records.len() + further;
             if shows_status {
-                terminal::show_status(format_args!("Following. Records: {done}"));
+                progress.show(done, monitor.backlog().unwrap_or(0));
             }
             Ok(())
         });
@@ -143,10 +173,12 @@ impl Reading<'_> {
                 .and_then(|()| batch.try_clone())
                 .map_err(unkept)?;
             let status = exec::run_with_input(exec, input)?;
+            (self.driver.monitor()).note_failing((!status.success()).then(|| "--exec".into()));
             if status.success() {
                 return Ok(());
             }
             let what = format!("A batch is not done: its program ended with {status}.");
+            self.driver.monitor().note_error(&what);
             let again = Instant::now() + pause;
             if !is_bounded && !is_ending() {
                 log::warn!("{what} It is tried again in {pause:?}.");

@@ -18,11 +18,14 @@ const VERSION: u8 = 1;
 /// What a frame holds. The values are stored.
 #[derive(Clone, Copy)]
 #[repr(u8)]
-pub(crate) enum Kind {
+pub enum Kind {
     Read = b'R',
     Watch = b'W',
     Ids = b'I',
+    IdBuckets = b'B',
     State = b'S',
+    /// The partial results of an aggregation.
+    Partial = b'A',
     /// Passed between native modules, and never stored.
     Poll = b'P',
 }
@@ -38,17 +41,24 @@ pub(crate) fn damaged(why: impl Display) -> Error {
     )
 }
 
-pub(crate) struct Writer(Vec<u8>);
+pub struct Writer(Vec<u8>);
 
 impl Writer {
-    pub(crate) fn new(kind: Kind) -> Self {
+    pub fn new(kind: Kind) -> Self {
         Self([&MAGIC[..], &[kind as u8, VERSION]].concat())
     }
 
-    pub(crate) fn put(&mut self, value: &impl Serialize) -> Result<()> {
+    pub fn put(&mut self, value: &impl Serialize) -> Result<()> {
         postcard::to_io(value, &mut self.0).map(drop).map_err(|e| {
             Error::new(ErrorKind::State, "a restriction could not be encoded").caused_by(e)
         })
+    }
+
+    /// Writes what [`Self::put`] would, in one copy.
+    pub fn put_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        self.put(&bytes.len())?;
+        self.0.extend_from_slice(bytes);
+        Ok(())
     }
 
     /// Writes `items` back to back, with no count.
@@ -62,17 +72,17 @@ impl Writer {
         }
     }
 
-    pub(crate) fn finish(mut self) -> Vec<u8> {
+    pub fn finish(mut self) -> Vec<u8> {
         let checksum = crc32fast::hash(&self.0);
         self.0.extend_from_slice(&checksum.to_le_bytes());
         self.0
     }
 }
 
-pub(crate) struct Reader<'a>(&'a [u8]);
+pub struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    pub(crate) fn open(kind: Kind, bytes: &'a [u8]) -> Result<Self> {
+    pub fn open(kind: Kind, bytes: &'a [u8]) -> Result<Self> {
         let Some(([m0, m1, found, version, body @ ..], checksum)) = bytes.split_last_chunk::<4>()
         else {
             return Err(damaged("it is cut short"));
@@ -102,7 +112,7 @@ impl<'a> Reader<'a> {
         Ok(Self(body))
     }
 
-    pub(crate) fn take<T: Deserialize<'a>>(&mut self) -> Result<T> {
+    pub fn take<T: Deserialize<'a>>(&mut self) -> Result<T> {
         let (value, rest) = postcard::take_from_bytes(self.0).map_err(damaged)?;
         self.0 = rest;
         Ok(value)
@@ -118,7 +128,7 @@ impl<'a> Reader<'a> {
         Ok(run.as_chunks().0)
     }
 
-    pub(crate) fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         if self.0.is_empty() {
             Ok(())
         } else {

@@ -25,7 +25,9 @@ pub enum StepKind {
     Grouping,
     /// A grouping in the global window.
     GlobalGrouping,
-    /// A grouping in windows that merge.
+    /// A grouping in Beam's own session windows, which the watermark fires for the last time.
+    SessionGrouping,
+    /// A grouping in other windows that merge.
     MergingGrouping,
     /// A grouping with a trigger that does not follow the watermark.
     TriggeredGrouping,
@@ -40,9 +42,18 @@ impl StepKind {
     pub fn is_grouping(self) -> bool {
         matches!(
             self,
-            Grouping | GlobalGrouping | MergingGrouping | TriggeredGrouping
+            Grouping | GlobalGrouping | SessionGrouping | MergingGrouping | TriggeredGrouping
         )
     }
+}
+
+/// The windows of a grouping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Windows {
+    /// Equal for groupings in the same windows.
+    pub id: usize,
+    /// Whether they are fixed windows, so that a record is in just one.
+    pub are_fixed: bool,
 }
 
 /// One primitive step.
@@ -54,6 +65,10 @@ pub struct Step {
     pub kind: StepKind,
     /// Equal for steps that run on the same workers.
     pub environment: usize,
+    /// The windows of a grouping that has no early or late panes.
+    pub fires_once_in: Option<Windows>,
+    /// Why it may keep an element for longer than the user's `hold`, if that is known.
+    pub outlasts_hold: Option<String>,
     /// The step that makes each of its inputs, and whether that is a side input.
     pub inputs: Vec<(usize, bool)>,
 }
@@ -124,10 +139,31 @@ impl Graph {
 
     /// These steps, and all whose outputs reach them.
     pub fn leading_to(&self, ends: &[usize]) -> BTreeSet<usize> {
+        self.before(ends, true)
+    }
+
+    /// The same, but not through side inputs.
+    pub fn main_inputs_of(&self, ends: &[usize]) -> BTreeSet<usize> {
+        self.before(ends, false)
+    }
+
+    /// The steps through which the outputs of `start` reach `end`, but not as side inputs.
+    pub fn main_path(&self, start: usize, end: usize) -> BTreeSet<usize> {
+        let (before, mut path) = (self.main_inputs_of(&[end]), BTreeSet::from([start, end]));
+        for edge in self.edges_after([start]) {
+            if !edge.is_side && path.contains(&edge.producer) && before.contains(&edge.consumer) {
+                path.insert(edge.consumer);
+            }
+        }
+        path
+    }
+
+    fn before(&self, ends: &[usize], with_sides: bool) -> BTreeSet<usize> {
         let mut found: BTreeSet<_> = ends.iter().copied().collect();
         for (place, step) in self.0.iter().enumerate().rev() {
             if found.contains(&place) {
-                found.extend(step.inputs.iter().map(|&(producer, _)| producer));
+                let inputs = step.inputs.iter().filter(|input| with_sides || !input.1);
+                found.extend(inputs.map(|&(producer, _)| producer));
             }
         }
         found

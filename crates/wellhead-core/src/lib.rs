@@ -6,7 +6,8 @@
 //! What these pages show is kept in every later release. Hidden items serve Wellhead's own engine, and
 //! may change.
 
-mod codec;
+#[doc(hidden)]
+pub mod codec;
 mod error;
 #[doc(hidden)]
 pub mod graph;

@@ -12,6 +12,8 @@ fn chain(kinds: &[StepKind]) -> Graph {
         label: format!("{kind:?}"),
         kind,
         environment: 0,
+        fires_once_in: None,
+        outlasts_hold: None,
         inputs: Vec::from_iter(place.checked_sub(1).map(|producer| (producer, false))),
     })))
 }
@@ -27,6 +29,7 @@ fn policy(
         source: 0,
         ends: ends.to_vec(),
         is_endless,
+        ..Work::default()
     };
     CommitPolicy::of(graph, &work, &RunnerProfile::named(runner)).map_err(|it| it.to_string())
 }
@@ -35,6 +38,7 @@ fn watermark(levels: usize, closes_windows: bool) -> Result<CommitPolicy, String
     Ok(CommitPolicy::Watermark {
         levels,
         closes_windows,
+        stamps_bundles: false,
     })
 }
 

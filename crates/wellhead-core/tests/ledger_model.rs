@@ -4,6 +4,8 @@
 
 mod seeded;
 
+use std::time::Duration;
+
 use proptest::prelude::*;
 use wellhead_core::Timestamp;
 use wellhead_core::state::{CommitPolicy, Entry, Ledger};
@@ -12,9 +14,11 @@ fn at(millis: i64) -> Timestamp {
     Timestamp::from_micros(millis * 1000)
 }
 
+const ZERO: Duration = Duration::ZERO;
 const LIVE: CommitPolicy = CommitPolicy::Watermark {
     levels: 2,
     closes_windows: true,
+    stamps_bundles: false,
 };
 
 #[derive(Clone, Copy, Debug)]
@@ -55,7 +59,7 @@ impl Model {
                     .ledger
                     .record(element, change, Some(at(self.watermarks[0])));
                 self.undelivered.push(entry);
-                self.ledger.saw(0, at(time));
+                self.ledger.saw(0, at(time), ZERO);
                 self.records.push((0, time));
             }
             Event::Deliver(which) if !self.undelivered.is_empty() => {
@@ -66,7 +70,7 @@ impl Model {
                 let which = which % self.records.len();
                 let (level, time) = self.records[which];
                 self.records[which] = (level + 1, time + later);
-                self.ledger.saw(level + 1, at(time + later));
+                self.ledger.saw(level + 1, at(time + later), ZERO);
             }
             Event::Advance(by) => self.watermarks[0] += by,
             Event::Deliver(_) | Event::Move(..) => {}
@@ -80,10 +84,10 @@ impl Model {
         }
         while let Some(awaited) = self
             .ledger
-            .awaited()
+            .awaited(ZERO)
             .filter(|&t| t <= at(self.watermarks[2]))
         {
-            self.ledger.passed(awaited);
+            self.ledger.passed(awaited, ZERO);
         }
         let release = self.ledger.release();
         assert!(release.frontier <= Some(at(self.watermarks[2])));
@@ -123,9 +127,12 @@ proptest! {
 #[test]
 fn a_restart_emits_nothing_until_the_frontier_has_got_through() {
     let mut ledger = Ledger::<()>::new(LIVE, Some(at(50)));
-    assert_eq!((ledger.is_open(), ledger.awaited()), (false, Some(at(50))));
-    ledger.passed(at(50));
-    assert_eq!((ledger.is_open(), ledger.awaited()), (true, None));
+    assert_eq!(
+        (ledger.is_open(), ledger.awaited(ZERO)),
+        (false, Some(at(50)))
+    );
+    ledger.passed(at(50), ZERO);
+    assert_eq!((ledger.is_open(), ledger.awaited(ZERO)), (true, None));
     assert!(Ledger::<()>::new(CommitPolicy::Fused, Some(at(50))).is_open());
 }
 
@@ -133,7 +140,7 @@ fn a_restart_emits_nothing_until_the_frontier_has_got_through() {
 fn a_window_that_only_a_stop_closed_does_not_stay_closed() {
     let mut ledger = Ledger::<()>::new(LIVE, None);
     ledger.stopped_at(at(42));
-    ledger.passed(at(50));
+    ledger.passed(at(50), ZERO);
     assert_eq!(ledger.release().frontier, Some(at(42)));
 }
 
@@ -143,7 +150,7 @@ fn after_a_failed_bundle_the_watermark_releases_nothing() {
     let entry = ledger.record(0, (), Some(at(1)));
     ledger.delivered(entry);
     ledger.abandon();
-    ledger.passed(Timestamp::MAX);
+    ledger.passed(Timestamp::MAX, ZERO);
     let release = ledger.release();
     assert_eq!((release.changes.len(), release.frontier), (0, None));
 }

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
 use tail_world::{NAMES, World, seeds};
 
@@ -181,6 +182,25 @@ fn every_line_that_was_not_destroyed_comes_once() {
         }
         rotator.world.check();
     }
+}
+
+#[test]
+fn a_short_log_that_is_replaced_by_a_longer_copy_and_then_rotated_comes_once() {
+    let mut world = World::new(0, &["*"]);
+    let (live, draft) = (world.path(0, ""), world.folder().join("draft"));
+    let lines = world.short_lines(4);
+    fs::write(&live, lines[..2].concat()).unwrap();
+    for _ in 0..2 {
+        while world.read() {}
+    }
+    fs::write(&draft, lines[..3].concat()).unwrap();
+    // An equal time would be a sign by itself.
+    let later = SystemTime::now() + Duration::from_secs(1);
+    File::open(&draft).unwrap().set_modified(later).unwrap();
+    fs::rename(draft, &live).unwrap();
+    fs::rename(&live, world.folder().join("rotated")).unwrap();
+    fs::write(live, &lines[3]).unwrap();
+    world.check();
 }
 
 /// One of each group of the directives that move or pack a file. A `#` stands for a rising number.

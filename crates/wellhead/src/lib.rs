@@ -1,8 +1,8 @@
 //! Endless sources with Apache Beam's semantics.
 //!
 //! Implement [`read::UnboundedSource`] for a stream with checkpoints, or [`watch::PollFn`] for
-//! something that is listed again and again. [`files`], [`tail`] and the feature `kafka` have
-//! ready-made ones. A [`driver::Driver`] runs either, and with a [`state::State`] carries on after a
+//! something that is listed again and again. [`read_files`], [`files`], [`tail`] and the feature
+//! `kafka` have ready-made ones. A [`driver::Driver`] runs either, and with a [`state::State`] carries on after a
 //! restart. [`testing`] checks yours.
 //!
 //! What these pages show is kept in every later release.
@@ -11,6 +11,8 @@ pub mod driver;
 #[doc(hidden)]
 pub mod engine;
 pub mod state;
+#[doc(hidden)]
+pub mod status;
 #[doc(hidden)]
 pub mod system;
 pub mod testing;
@@ -34,4 +36,6 @@ pub mod watch {
 pub use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 #[cfg(feature = "kafka")]
 pub use wellhead_sources::kafka;
-pub use wellhead_sources::{files, tail};
+pub use wellhead_sources::{files, read_files, tail};
+#[doc(hidden)]
+pub use wellhead_sources::{seek, write_files};

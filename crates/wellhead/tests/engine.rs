@@ -76,12 +76,13 @@ impl UnboundedReader for Reader {
 fn stage(runner: RunnerProfile, session: Option<SharedSession>) -> Arc<Stage> {
     // Tests run side by side, and stages of one job know of each other.
     let job = fastrand::u64(..);
-    Arc::new(Stage {
-        id: StageId { job, transform: 0 },
+    let clock = Clock::virtual_at(Timestamp::from_micros(START));
+    Arc::new(Stage::new(
+        StageId { job, transform: 0 },
         runner,
-        clock: Clock::virtual_at(Timestamp::from_micros(START)),
+        clock,
         session,
-    })
+    ))
 }
 
 fn blocks(size: usize, end: i64) -> Blocks {

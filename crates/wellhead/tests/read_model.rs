@@ -145,12 +145,12 @@ struct Worker {
 impl Worker {
     fn new(clock: &Clock, max_records: usize) -> Self {
         let hour = Duration::from_secs(3600);
-        let stage = Stage {
-            id: StageId::default(),
-            runner: RunnerProfile::FN_API,
-            clock: clock.clone(),
-            session: None,
-        };
+        let stage = Stage::new(
+            StageId::default(),
+            RunnerProfile::FN_API,
+            clock.clone(),
+            None,
+        );
         Self {
             stage: Arc::new(stage),
             engine: ReadEngine::new(ReadSettings::new(ReadLimits::new(hour, max_records, hour))),

@@ -410,7 +410,7 @@ fn the_first_write_migrates_a_file_and_keeps_its_other_names() {
     assert!(std::fs::read(&path).unwrap() == bytes);
 
     commit_each(&state, &marks_of_files(200, 2), drop).unwrap();
-    assert_eq!(number(&path, "PRAGMA user_version"), 2);
+    assert_eq!(number(&path, "PRAGMA user_version"), 3);
     state.reset().unwrap();
     assert_eq!(state::list(&path).unwrap(), before);
 }

@@ -216,7 +216,7 @@ proptest! {
         let clock = Clock::virtual_at(Timestamp::from_micros(0));
         let engine = WatchEngine { spec: &spec, codec: &Key, termination_clock: None };
         let initial = engine.initial(&clock, &(), Timestamp::MIN).unwrap();
-        let stage = Stage { id: StageId::default(), runner: RunnerProfile::FN_API, clock, session: None };
+        let stage = Stage::new(StageId::default(), RunnerProfile::FN_API, clock, None);
         let mut run = Run { engine, stage: Arc::new(stage), polls: &polls, rounds: 0, before_poll: 0, emitted: vec![], watermarks: vec![] };
         let mut attempts = attempts.into_iter();
         let mut left = Some(Restriction::Polling(initial));

@@ -20,12 +20,14 @@ pub(crate) fn ended(what: &str) -> PyErr {
     PyValueError::new_err(format!("{what} has ended"))
 }
 
-/// The job, the run of the transform, the runner and the session.
+/// The job, the run of the transform, the runner, the session, and the labels of its metrics if
+/// those are served.
 type Place<'py> = (
     u64,
     u64,
     PyRef<'py, RunnerProfile>,
     Option<PyRef<'py, Session>>,
+    Option<(String, String)>,
 );
 
 struct Running {
@@ -40,14 +42,20 @@ pub(crate) struct Engine(Mutex<Option<Arc<Running>>>);
 
 impl Engine {
     fn new(
-        (job, transform, runner, session): Place<'_>,
+        (job, transform, runner, session, labels): Place<'_>,
         primitive: Either<Reads, Watcher>,
     ) -> Self {
+        let own = session.as_ref().map(|session| session.monitor.clone());
         let stage = Stage {
             id: StageId { job, transform },
             runner: runner.0,
             clock: Clock::System,
-            session: session.map(|session| session.0.clone()),
+            session: session.map(|session| session.shared.clone()),
+            monitor: match labels {
+                Some((step, state)) => wellhead::status::export(&step, &state, own),
+                None => own.unwrap_or_default(),
+            },
+            is_stopping: || wellhead_cli::signals::received().is_some(),
         };
         let running = Running {
             stage: Arc::new(stage),
@@ -99,6 +107,12 @@ impl Engine {
         Ok(overtaken_at.map(Timestamp::micros))
     }
 
+    /// Adds to a counter that no turn's outcome has.
+    fn count(&self, py: Python<'_>, metric: &str, value: u64) -> PyResult<()> {
+        self.running(py)?.stage.monitor.count(metric, value);
+        Ok(())
+    }
+
     fn start_bundle(&self, py: Python<'_>) -> PyResult<()> {
         let running = self.running(py)?;
         *lock(py, &running.bundle) = Some(running.stage.start_bundle());
@@ -139,6 +153,8 @@ impl Engine {
         Ok(BundleEnd {
             idle_sleep: end.idle_sleep.as_secs_f64(),
             awaits_commit: end.awaits_commit(),
+            next_turn: end.next_turn().map(|it| it.as_secs_f64()),
+            ticks: end.ticks().to_vec(),
             end: Mutex::new(Some(end)),
         })
     }
@@ -158,6 +174,10 @@ pub(crate) struct BundleEnd {
     idle_sleep: f64,
     #[pyo3(get)]
     awaits_commit: bool,
+    /// In seconds, unless it has left no residual.
+    #[pyo3(get)]
+    next_turn: Option<f64>,
+    pub(crate) ticks: Vec<wellhead::state::Entry>,
     end: Mutex<Option<engine::BundleEnd>>,
 }
 

@@ -2,9 +2,9 @@
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use wellhead_core::graph::{self, Step, StepKind};
+use wellhead_core::graph::{self, Step, StepKind, Windows};
 use wellhead_core::runner;
-use wellhead_core::state::{CommitPolicy, Work};
+use wellhead_core::state::{CommitPolicy, EventTimes, Guarantee, Work};
 use wellhead_python::boundary::raise;
 
 /// What one runner needs.
@@ -38,15 +38,17 @@ impl RunnerProfile {
     }
 }
 
-/// A policy as plain values, which are pickled: its kind, its levels and whether it closes windows.
-pub(crate) type Policy = (String, usize, bool);
+/// A policy as plain values, which are pickled: its kind, its levels, whether it closes windows and
+/// whether it stamps bundles.
+pub(crate) type Policy = (String, usize, bool, bool);
 
-pub(crate) fn policy_of((kind, levels, closes_windows): Policy) -> CommitPolicy {
+pub(crate) fn policy_of((kind, levels, closes_windows, stamps_bundles): Policy) -> CommitPolicy {
     match kind.as_str() {
         "fused" => CommitPolicy::Fused,
         "watermark" => CommitPolicy::Watermark {
             levels,
             closes_windows,
+            stamps_bundles,
         },
         _ => CommitPolicy::End,
     }
@@ -64,14 +66,40 @@ fn kind_of(name: &str) -> StepKind {
         "unbounded" => StepKind::Unbounded,
         "grouping" => StepKind::Grouping,
         "global_grouping" => StepKind::GlobalGrouping,
+        "session_grouping" => StepKind::SessionGrouping,
         "merging_grouping" => StepKind::MergingGrouping,
         "triggered_grouping" => StepKind::TriggeredGrouping,
         _ => StepKind::External,
     }
 }
 
-/// The label, the kind, the environment and the inputs of a [`Step`].
-type Described = (String, String, usize, Vec<(usize, bool)>);
+/// The fields of a [`Step`], in their order.
+#[derive(FromPyObject)]
+struct Described(
+    String,
+    String,
+    usize,
+    Option<(usize, bool)>,
+    Option<String>,
+    Vec<(usize, bool)>,
+);
+
+/// The fields of a [`Work`], and the steps of its writers.
+#[derive(FromPyObject)]
+#[pyo3(from_item_all)]
+struct DescribedWork {
+    name: String,
+    source: usize,
+    ends: Vec<usize>,
+    is_endless: bool,
+    has_hold: bool,
+    times: String,
+    other_sources: Vec<usize>,
+    writers: Vec<usize>,
+}
+
+/// Whether a writer goes by window, and why it may repeat rows.
+type Promised = (bool, Option<String>);
 
 #[pyclass(frozen, module = "wellhead._native")]
 pub(crate) struct Graph(graph::Graph);
@@ -81,7 +109,8 @@ impl Graph {
     #[new]
     fn new(steps: Vec<Described>) -> PyResult<Self> {
         let steps = steps.into_iter().enumerate();
-        let steps = steps.map(|(place, (label, kind, environment, inputs))| {
+        let steps = steps.map(|(place, described)| {
+            let Described(label, kind, environment, windows, outlasts_hold, inputs) = described;
             if inputs.iter().any(|&(producer, _)| producer >= place) {
                 return Err(PyValueError::new_err(format!(
                     "{label} lies before its input"
@@ -92,6 +121,8 @@ impl Graph {
                 label,
                 kind,
                 environment,
+                fires_once_in: windows.map(|(id, are_fixed)| Windows { id, are_fixed }),
+                outlasts_hold,
                 inputs,
             })
         });
@@ -112,28 +143,40 @@ impl Graph {
         self.0.leading_to(&ends).into_iter().collect()
     }
 
-    /// `work` is the name, the source, the ends and whether it is endless.
     fn commit_policy(
         &self,
-        work: (String, usize, Vec<usize>, bool),
+        work: DescribedWork,
         runner: &RunnerProfile,
-    ) -> PyResult<Policy> {
-        let (name, source, ends, is_endless) = work;
+    ) -> PyResult<(Policy, Vec<Promised>)> {
+        let writers = work.writers;
         let work = Work {
-            name,
-            source,
-            ends,
-            is_endless,
-        };
-        Ok(
-            match CommitPolicy::of(&self.0, &work, &runner.0).map_err(raise)? {
-                CommitPolicy::Fused => ("fused".into(), 0, false),
-                CommitPolicy::Watermark {
-                    levels,
-                    closes_windows,
-                } => ("watermark".into(), levels, closes_windows),
-                CommitPolicy::End => ("end".into(), 0, false),
+            name: work.name,
+            source: work.source,
+            ends: work.ends,
+            is_endless: work.is_endless,
+            has_hold: work.has_hold,
+            writes_files: !writers.is_empty(),
+            times: match work.times.as_str() {
+                "in_records" => EventTimes::InRecords,
+                "of_reading" => EventTimes::OfReading,
+                _ => EventTimes::Unknown,
             },
-        )
+            other_sources: work.other_sources,
+        };
+        let policy = CommitPolicy::of(&self.0, &work, &runner.0).map_err(raise)?;
+        let promised = writers.into_iter().map(|writer| {
+            let guarantee = Guarantee::of(&self.0, &work, policy, writer).map_err(raise)?;
+            Ok((guarantee.is_by_window, guarantee.repeats_because))
+        });
+        let plain = match policy {
+            CommitPolicy::Fused => ("fused".into(), 0, false, false),
+            CommitPolicy::Watermark {
+                levels,
+                closes_windows,
+                stamps_bundles,
+            } => ("watermark".into(), levels, closes_windows, stamps_bundles),
+            CommitPolicy::End => ("end".into(), 0, false, false),
+        };
+        Ok((plain, promised.collect::<PyResult<_>>()?))
     }
 }

@@ -9,6 +9,7 @@ use wellhead::engine::{self, Notice, ReadTurn, WatchTurn};
 use wellhead_core::Timestamp;
 use wellhead_python::boundary::{lock, raise};
 
+use crate::batches::of_reads;
 use crate::engine::ended;
 use crate::read::Starting;
 use crate::restriction::Either::{self, Read, Watch};
@@ -17,9 +18,15 @@ use crate::watch::Output;
 /// Keeps a chunk small enough to cross a shuffle, where a runner does not fuse it away.
 const LARGEST_CHUNK: usize = 4096;
 
+/// Beam emits a chunk faster if all its records have one time. That pays from about this many.
+const SHORTEST_RUN: usize = 256;
+
 /// `(earliest microseconds, (values, microseconds))`, where the list of times is `None` if they are
 /// all the same.
 type Chunk<'py> = (i64, (Bound<'py, PyList>, Option<Bound<'py, PyList>>));
+
+/// A turn of a read, and whether its chunks are to stay whole.
+pub(crate) type Reading = (ReadTurn<Starting>, bool);
 
 /// A round, and the input to pair its outputs with, if they are.
 pub(crate) type Round = (WatchTurn<Output>, Option<Py<PyAny>>);
@@ -34,10 +41,10 @@ fn pack<'py>(times: &[Timestamp], values: Bound<'py, PyList>) -> PyResult<Chunk<
 
 /// It is locked because a worker that shuts down closes it from another thread.
 #[pyclass(frozen, module = "wellhead._native")]
-pub(crate) struct Turn(Mutex<Option<Either<ReadTurn<Starting>, Round>>>);
+pub(crate) struct Turn(Mutex<Option<Either<Reading, Round>>>);
 
 impl Turn {
-    pub(crate) fn new(turn: Either<ReadTurn<Starting>, Round>) -> Self {
+    pub(crate) fn new(turn: Either<Reading, Round>) -> Self {
         Self(Mutex::new(Some(turn)))
     }
 }
@@ -50,13 +57,24 @@ impl Turn {
             .as_mut()
             .ok_or_else(|| ended("the turn"))?
         {
-            Read(turn) => (py.detach(|| turn.next()).into_iter())
-                .map(|records| {
-                    let times: Vec<_> = records.iter().map(|record| record.timestamp).collect();
-                    let values = records.into_iter().map(|record| record.value);
-                    pack(&times, PyList::new(py, values)?)
-                })
-                .collect(),
+            Read((turn, stays_whole)) => {
+                let Some(records) = py.detach(|| turn.next()) else {
+                    return Ok(Vec::new());
+                };
+                let records = of_reads::gather(py, records)?;
+                let times = Vec::from_iter(records.iter().map(|record| record.timestamp));
+                let runs = times.chunk_by(PartialEq::eq);
+                let is_whole =
+                    *stays_whole || runs.clone().nth(times.len() / SHORTEST_RUN).is_some();
+                let parts = if is_whole {
+                    vec![&*times]
+                } else {
+                    runs.collect()
+                };
+                let mut values = records.into_iter().map(|record| record.value);
+                let pack = |own: &[_]| pack(own, PyList::new(py, values.by_ref().take(own.len()))?);
+                parts.into_iter().map(pack).collect()
+            }
             Watch((turn, input)) => (turn.next().iter())
                 .flat_map(|outputs| outputs.chunks(LARGEST_CHUNK))
                 .map(|outputs| {
@@ -75,7 +93,7 @@ impl Turn {
     fn finish(&self, py: Python<'_>) -> PyResult<Outcome> {
         let turn = lock(py, &self.0).take();
         match turn.ok_or_else(|| ended("the turn"))? {
-            Read(turn) => Outcome::of(py, py.detach(|| turn.finish())),
+            Read((turn, _)) => Outcome::of(py, py.detach(|| turn.finish())),
             Watch((turn, _)) => Outcome::of(py, py.detach(|| turn.finish())),
         }
     }

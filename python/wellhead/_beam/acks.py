@@ -14,7 +14,7 @@ def commit(store: Callable[[], list[_native.PendingAcks]], name: str, run: int) 
     """
     try:
         released = store()
-    except ValueError as error:
+    except (ValueError, ConnectionError) as error:
         warn_throttled("commit", f"Nothing more can be committed: {error}")
         return
     acknowledge(released, name, run)

@@ -13,9 +13,18 @@ from apache_beam.transforms.core import RestrictionProvider
 from apache_beam.utils.timestamp import Duration, Timestamp
 
 from wellhead import _native
-from wellhead._beam import acks, long_runs, metrics, runners, submission, worker
+from wellhead._beam import (
+    acks,
+    long_runs,
+    metrics,
+    runners,
+    source_bundle,
+    stopping,
+    submission,
+    worker,
+)
 from wellhead._beam.chunks import in_windows_of
-from wellhead._beam.graph import Graph, label_of
+from wellhead._beam.graph import Graph, label_of, public_label_of
 from wellhead._beam.hints import with_coder
 from wellhead._beam.primitive import Plan, Primitive
 from wellhead._beam.runners import Runner
@@ -45,10 +54,11 @@ def run_turns(
 
 class SplittableDoFn(beam.DoFn, RestrictionProvider):
     # These belong to one worker, and are not pickled.
-    _UNPICKLED = ("_engine", "_profile", "_turn", "_finalizer")
+    _UNPICKLED = ("_engine", "_profile", "_turn", "_finalizer", "_bundle")
     _engine: _native.Engine | None = None
     _profile: _native.RunnerProfile
     _turn: _native.Turn | None = None
+    _bundle: source_bundle.SourceBundle
     # Beam gives the bundle finalizer to `process` alone, and it is the same one for every bundle.
     _finalizer: Any = None
     _interruption: Exception | None = None
@@ -88,13 +98,16 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
 
     def _check(self, submitted: submission.Submission, graph: Graph, step: Any) -> Plan:
         needs, binding = self.primitive.needs, self.primitive.binding
-        of_state = binding and binding.check(submitted, graph, step, needs.endless)
-        for warning in list(submission.review(submitted, graph, step, needs)):
+        of_state, warnings = binding.check(submitted, step, needs) if binding else (None, [])
+        for warning in [*warnings, *submission.review(submitted, graph, step, needs)]:
             if warning not in self._warned:
                 self._warned.add(warning)
                 LOGGER.warning("%s", warning)
         unfused = graph.first_unfused_after(step)
-        return Plan(submitted.runner, label_of(unfused) if unfused else None, of_state)
+        address = metrics.address_in(submitted.options)
+        served = None if address is None else (address, public_label_of(step))
+        stopping.prepare(submitted, binding)
+        return Plan(submitted.runner, label_of(unfused) if unfused else None, of_state, served)
 
     def display_data(self) -> dict[str, Any]:
         if self._refusal is not None and submission.current():
@@ -116,10 +129,14 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
             if self._refusal is not None:
                 raise self._refusal
             self._profile = runners.profile_of(self._plan.runner if self._plan else Runner.UNKNOWN)
-            place = self._job, self._run, self._profile, self._session()
+            served, binding = self._plan and self._plan.metrics, self.primitive.binding
+            labels = (served[1], binding.name if binding else "") if served else None
+            place = self._job, self._run, self._profile, self._session(), labels
             if self._plan is None:
                 warn_once(("unchecked", self._run), str(submission.unchecked("commit anything")))
             self._engine = self.primitive.engine(place)
+            if served:
+                metrics.serve(served[0], self._engine, self._profile.is_local)
         return self._engine
 
     def initial_restriction(self, element: Element) -> _native.Restriction:
@@ -145,6 +162,9 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
             raise self._interruption
         self.engine().start_bundle()
         worker.note_source_bundle()
+        self._bundle = source_bundle.begin(self.engine(), self._session())
+        if binding := self.primitive.binding:
+            binding.check_bundle()
 
     @beam.DoFn.unbounded_per_element()  # type: ignore[untyped-decorator]
     def process(
@@ -164,16 +184,21 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
         turn = self._turn = self.engine().begin(tracker.try_claim(None), value, sides, window_end)
         try:
             while chunks := turn.next():
+                self._bundle.has_outputs = True
                 for earliest, chunk in chunks:
                     yield in_windows_of(windowed, earliest, chunk)
             outcome = turn.finish()
         finally:
             turn.close()
-        metrics.report(outcome.metrics)
+        metrics.report_turn(outcome.metrics)
         for kind, detail in outcome.notices:
             self._notice(kind, detail, value)
-        if (tick := outcome.tick) and self.primitive.binding:
-            yield self.primitive.binding.emit_commit_tick(*tick, windowed)
+        if binding := self.primitive.binding:
+            others = binding.emit_paths(windowed)
+            if tick := outcome.tick:
+                others.append(binding.emit_commit_tick(*tick, windowed))
+            self._bundle.has_outputs |= bool(others)
+            yield from others
         if deferral := outcome.deferral:
             estimator.set_micros(deferral[0])
             tracker.defer_remainder(Duration(micros=deferral[1]))
@@ -209,7 +234,11 @@ class SplittableDoFn(beam.DoFn, RestrictionProvider):
             warn_once(topic, message)
 
     def finish_bundle(self) -> None:
-        end = self.engine().finish_bundle()
+        end = self._bundle.end = self.engine().finish_bundle()
+        if end.next_turn is not None:
+            stopping.note_residual()
+        if not self._bundle.has_outputs:
+            worker.note_idle_bundle()
         if end.awaits_commit and self._finalizer is not None:
             commit = functools.partial(acks.commit, end.commit, self.primitive.name, self._run)
             self._finalizer.register(commit)

@@ -10,6 +10,7 @@ from apache_beam.io import watch
 from apache_beam.options.pipeline_options import PipelineOptions, S3Options
 from apache_beam.runners.worker import statesampler
 from apache_beam.typehints import typecheck
+from apache_beam.utils.timestamp import Timestamp
 
 
 def dumps(value: object) -> bytes:
@@ -32,6 +33,14 @@ def unwrapped(dofn: object) -> object:
     return dofn
 
 
+def timestamp_attributes() -> list[str]:
+    """All that a `Timestamp` holds: its microseconds, or its precision, its seconds and their
+    fraction. For any other layout it is empty, and the constructor has to be called."""
+    held = getattr(Timestamp(micros=-2_000_003), "__dict__", None)
+    known = [{"micros": -2_000_003}, {"_precision": 6, "_seconds": -3, "_subseconds": 999_997}]
+    return next(([*layout] for layout in known if layout == held), [])
+
+
 def s3_client_arguments(options: PipelineOptions) -> dict[str, Any]:
     """What Beam's own S3 file system passes to boto3."""
     try:
@@ -49,6 +58,19 @@ def s3_client_arguments(options: PipelineOptions) -> dict[str, Any]:
             "use_ssl": not s3.s3_disable_ssl,
         }
     return get_client_kwargs(options, S3Options)
+
+
+def add_to_flatten(flattened: Any, more: list[Any]) -> None:
+    """Gives further inputs to the Flatten that makes `flattened`. Beam then visits the steps before
+    them twice."""
+    inputs = flattened.producer.main_inputs
+    inputs.update({f"added{len(inputs) + place}": one for place, one in enumerate(more)})
+
+
+def is_assertion(composite: Any) -> bool:
+    """Whether it is the transform of Beam's `assert_that`, which only looks at its input."""
+    declared = (composite.annotations or {}).get("python_type")
+    return bool(declared == b"apache_beam.testing.util.assert_that.<locals>.AssertThat")
 
 
 def bundle_id() -> str:

@@ -1,15 +1,16 @@
-"""The Beam metrics of both primitives."""
+"""The metrics of both primitives, for Beam and for Prometheus."""
 
 from collections.abc import Callable
 
 from apache_beam.metrics.metric import Metrics
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from wellhead import _native
+from wellhead._beam import source_bundle
+from wellhead._beam.runners import Options
+from wellhead._log import warn_once
 
 DUPLICATES = Metrics.counter("wellhead", "duplicates_dropped")
-CUT = Metrics.counter("wellhead", "lines_cut")
-REPLACED = Metrics.counter("wellhead", "lines_with_invalid_bytes")
-UNTIMED = Metrics.counter("wellhead", "lines_without_timestamp")
-LOST_FILES = Metrics.counter("wellhead", "files_with_lost_lines")
-LOST_BYTES = Metrics.counter("wellhead", "bytes_lost")
 
 _COUNTERS = (
     "records",
@@ -17,6 +18,14 @@ _COUNTERS = (
     "duplicates_dropped",
     "late_outputs",
     "files_skipped",
+    "files_read",
+    "files_with_lost_lines",
+    "bytes_lost",
+    "lines_cut",
+    "lines_with_invalid_bytes",
+    "lines_without_timestamp",
+    "bad_rows",
+    "late_rows",
     "retries",
     "failed_acknowledgements",
 )
@@ -28,10 +37,43 @@ _UPDATES: dict[str, Callable[[int], None]] = {
 }
 
 
-def report(values: list[tuple[str, int]]) -> None:
-    """Takes the metrics of a turn."""
+def report_turn(values: list[tuple[str, int]]) -> None:
+    """Takes the metrics of a turn's outcome, which the engine has counted too."""
     for name, value in values:
         _UPDATES[name](value)
+
+
+def report(values: list[tuple[str, int]]) -> None:
+    """Takes what a source has counted within a turn."""
+    report_turn(values)
+    if bundle := source_bundle.current():
+        for name, value in values:
+            bundle.engine.count(name, value)
+
+
+def address_in(options: PipelineOptions) -> str | None:
+    """Where to serve Prometheus."""
+    given = options.view_as(Options).wellhead_metrics
+    if given is None:
+        return None
+    try:
+        _native.check_metrics_address(str(given))
+    except ValueError as error:
+        raise ValueError(f"--wellhead_metrics: {error}") from None
+    return str(given)
+
+
+def serve(address: str, engine: _native.Engine, is_local: bool) -> None:
+    # Prometheus sees no increase in the first value of a counter.
+    for name in _COUNTERS:
+        engine.count(name, 0)
+    try:
+        _native.serve_metrics(address)
+    except ValueError as error:
+        # A cluster may have several workers on one machine.
+        if is_local:
+            raise
+        warn_once(("metrics", address), f"This worker {error}")
 
 
 def note_partitions(backlogs: list[tuple[str, int, int, int]]) -> None:

@@ -38,6 +38,11 @@ class Options(PipelineOptions):
             help="The runner behind a PortableRunner or a runner class of your own: prism, flink "
             "or fnapi. Wellhead treats one that is not named with the most care.",
         )
+        parser.add_argument(
+            "--wellhead_metrics",
+            help="Serve Prometheus's /metrics from each worker process, at this port of 127.0.0.1 "
+            "or at IP:PORT.",
+        )
         # It is an option of Flink's job server, and is declared so that it can be set from here.
         parser.add_argument(
             "--finish_bundle_before_checkpointing",
@@ -83,6 +88,12 @@ def runner_of(pipeline_runner: object, options: PipelineOptions) -> Runner:
     if name in _UNFIT:
         raise ValueError(f"Wellhead cannot run on {_UNFIT[name]}. Use Flink or Prism.")
     return Runner(name)
+
+
+def runs_on_one_machine(pipeline_runner: object, options: PipelineOptions) -> bool:
+    """DirectRunner picks one of the local runners only when the job is submitted."""
+    is_direct = "switchingdirect" in _class_names(pipeline_runner)
+    return is_direct or runner_of(pipeline_runner, options) in (Runner.FN_API, Runner.PRISM)
 
 
 def hinted_by_bundle() -> Runner:

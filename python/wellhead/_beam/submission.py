@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions
+from apache_beam.options.pipeline_options import DirectOptions, PipelineOptions, PortableOptions
 from apache_beam.pipeline import AppliedPTransform
 from apache_beam.runners.runner import PipelineRunner
 
-from wellhead._beam.graph import Graph, label_of
+from wellhead._beam import groupings
+from wellhead._beam.graph import Graph, kind_of, label_of
 from wellhead._beam.internals import callers
 from wellhead._beam.runners import Options, Runner, flink_number, runner_of
 
@@ -32,8 +33,12 @@ class Submission:
         return any(base.__name__ == "PortableRunner" for base in type(self.pipeline_runner).__mro__)
 
     @property
-    def default_environment(self) -> str:
-        return "DOCKER" if type(self.pipeline_runner).__name__ == "PortableRunner" else "LOOPBACK"
+    def environment(self) -> str:
+        """That of the workers, if it `is_portable`."""
+        default = (
+            "DOCKER" if type(self.pipeline_runner).__name__ == "PortableRunner" else "LOOPBACK"
+        )
+        return self.options.view_as(PortableOptions).environment_type or default
 
 
 def current() -> Submission | None:
@@ -71,6 +76,16 @@ class Needs:
     # The pause between turns, in microseconds.
     interval: int
     may_acknowledge: bool = False
+    # Whether an acknowledgement removes files, with no state to say when their rows are done.
+    removes_files: bool = False
+    # What a record that is read again has: the time "in_records", a later one "of_reading", or one
+    # that is "unknown", as it is for all but the ready-made reads.
+    times: str = "unknown"
+
+    @property
+    def never_ends(self) -> bool:
+        """A user's source with no stop condition may still say that it has ended."""
+        return self.endless and self.times != "unknown"
 
 
 def review(
@@ -78,8 +93,17 @@ def review(
 ) -> Iterator[str]:
     """Raises for what would lose data, and gives warnings of what would stall."""
     runner, options, label = submission.runner, submission.options, step.full_label
+    unfused = graph.first_unfused_after(step) if needs.removes_files else None
+    if unfused and runner not in (Runner.FLINK, Runner.DATAFLOW):
+        raise ValueError(
+            f"after_read would remove a file before {label_of(unfused)} has its rows, so a crash "
+            "would lose them. Give the read a wellhead.State, and end the work with "
+            "wellhead.Commit(state). If the runner is Flink, say so with --wellhead_runner=flink."
+        )
     if runner is Runner.FN_API:
         yield from _review_for_fn_api(options, graph, step, needs)
+    if runner is Runner.PRISM:
+        yield from _review_for_prism(graph, step)
     if runner not in (Runner.FLINK, Runner.UNKNOWN):
         return
     # A runner that is not known may be Flink.
@@ -119,6 +143,20 @@ def _review_for_fn_api(
             "the source a max_read_time or a termination, pass --runner=PrismRunner, or do without "
             "the shuffle (beam.Create has one, unless reshuffle=False)."
         )
+
+
+def _review_for_prism(graph: Graph, source: AppliedPTransform) -> Iterator[str]:
+    later = graph.after([source])
+    for step in (step for step in graph.steps if step in later):
+        kind, around = kind_of(step), step.parent and step.parent.transform
+        if kind == "session_grouping":
+            yield (
+                f"{step.full_label} may give a session in several parts, because Prism merges only "
+                "the windows that one step of the watermark closes. No record is lost. For whole "
+                "sessions, run on Flink, or end the source and run on FnApiRunner."
+            )
+        elif kind == "stateful" and groupings.batches_in_windows(around, step.inputs[0].windowing):
+            yield f"{step.full_label} {groupings.LOSES_BATCHES}."
 
 
 def _finish_bundles_before_checkpoints(options: PipelineOptions, label: str) -> None:

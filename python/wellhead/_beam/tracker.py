@@ -1,5 +1,6 @@
 """Elements, restrictions and their trackers, as Beam's interfaces want them."""
 
+import math
 from typing import Any, TypeAlias
 
 import apache_beam as beam
@@ -54,6 +55,13 @@ class RestrictionCoder(coders.Coder):
         return value.stored_size
 
 
+class _Progress(iobase.RestrictionProgress):
+    def with_completed(self, completed: int) -> iobase.RestrictionProgress:
+        # Beam estimates the emitted bytes, and has NaN until it has sized the first chunk.
+        # A split at that moment would fail, and Prism would fail the job.
+        return self if math.isnan(completed) else super().with_completed(completed)
+
+
 class Tracker(iobase.RestrictionTracker):
     def __init__(self, restriction: _native.Restriction) -> None:
         self._size = restriction.size
@@ -74,7 +82,8 @@ class Tracker(iobase.RestrictionTracker):
 
     def current_progress(self) -> iobase.RestrictionProgress:
         done = float(self._tracker.is_done())
-        return iobase.RestrictionProgress(completed=done, remaining=(1 - done) * max(1, self._size))
+        remaining = (1 - done) * max(1, self._size)
+        return _Progress(completed=done, remaining=remaining)  # type: ignore[no-untyped-call]
 
     def is_bounded(self) -> bool:
         return self._tracker.is_bounded()

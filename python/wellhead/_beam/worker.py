@@ -1,4 +1,4 @@
-"""Counts the bundles that this process's workers open and finish, as evidence for a commit.
+"""Counts the bundles that this process's workers open and finish, for a commit and for a stop.
 
 When a bundle fails, Prism drops its elements and lets the watermark go a moment before it ends the
 job. So the watermark alone does not show that work is done. No DoFn can keep this count, because a
@@ -8,16 +8,20 @@ bundle may fail before any DoFn of Wellhead's is set up.
 import functools
 import re
 import threading
+import time
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.worker import sdk_worker
 
 from wellhead._beam.internals import callers
-from wellhead._log import warn_throttled
+from wellhead._log import LOGGER, warn_throttled
 
 _WARN_AFTER_SECONDS = 60.0
+_QUIET_SECONDS, _GIVE_UP_SECONDS = 1.0, 60.0
 _STILL_OPEN = (
     "Commit is waiting for a bundle of this job that has run for over a minute, and commits "
     "nothing until that has finished. Look for a step, in any branch, that does not return."
@@ -31,12 +35,21 @@ class _Bundle:
     # Whether it is a bundle of a read or a Watch, or else of a step that waits for the others.
     is_source: bool = False
     waits: bool = False
+    # Whether it is a bundle of a source that has emitted nothing.
+    is_idle: bool = False
 
 
 _changed = threading.Condition()
 _open: set[_Bundle] = set()
 _jobs: set["Job"] = set()
 _thread = threading.local()
+# When a bundle last ended that was not idle.
+_last_work = 0.0
+# The jobs whose further bundles wait.
+_held: set[str] = set()
+# A worker is known by its cache of bundle processors.
+_job_names: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
+_stopped: "weakref.WeakSet[Any]" = weakref.WeakSet()
 
 
 def _job_of(worker: Any) -> str:
@@ -45,7 +58,7 @@ def _job_of(worker: Any) -> str:
     return found[0] if found else ""
 
 
-def _present_worker() -> Any:
+def present_worker() -> Any:
     owners = (frame.f_locals.get("self") for frame in callers())
     worker = next((owner for owner in owners if isinstance(owner, sdk_worker.SdkWorker)), None)
     if worker is None:
@@ -54,11 +67,17 @@ def _present_worker() -> Any:
 
 
 def _counted(do_instruction: Callable[[Any, Any], Any], worker: Any, request: Any) -> Any:
+    global _last_work
     # Prism also fails a bundle whose split fails.
     if request.WhichOneof("request") not in ("process_bundle", "process_bundle_split"):
         return do_instruction(worker, request)
     bundle, outer = _Bundle(_job_of(worker)), getattr(_thread, "bundle", None)
     with _changed:
+        _job_names[worker.bundle_processor_cache] = bundle.job
+        _changed.wait_for(lambda: bundle.job not in _held)
+        if worker.bundle_processor_cache in _stopped:
+            name = request.instruction_id
+            return beam_fn_api_pb2.InstructionResponse(instruction_id=name, error="it was stopped")
         _open.add(bundle)
         for job in _jobs:
             job.opened(bundle)
@@ -75,6 +94,9 @@ def _counted(do_instruction: Callable[[Any, Any], Any], worker: Any, request: An
         _thread.bundle = outer
         with _changed:
             _open.discard(bundle)
+            if not bundle.is_idle and request.HasField("process_bundle"):
+                _last_work = time.monotonic()
+            _changed.notify_all()
     with _changed:
         for job in _jobs:
             job.unfinished.discard(bundle)
@@ -104,12 +126,62 @@ def note_source_bundle() -> None:
             _changed.notify_all()
 
 
+def note_idle_bundle() -> None:
+    """Says that this thread's bundle has emitted nothing."""
+    if bundle := getattr(_thread, "bundle", None):
+        bundle.is_idle = True
+
+
+def _wait_for_open_bundles() -> None:
+    with _changed:
+        earlier = set(_open)
+        _changed.wait_for(lambda: earlier.isdisjoint(_open))
+
+
+def wait_until_quiet() -> None:
+    """Waits until no bundle has had work for a moment. Another library's source may not pause."""
+    deadline = time.monotonic() + _GIVE_UP_SECONDS
+    while (began := time.monotonic()) < deadline:
+        time.sleep(_QUIET_SECONDS)
+        _wait_for_open_bundles()
+        if _last_work < began:
+            return
+    LOGGER.warning("The job is still busy. The next run repeats what is not committed by now.")
+
+
+def hold_bundles(job: str) -> list[threading.Event]:
+    """Runs no further bundle of the job that Prism calls so, and waits for those that are open.
+    Gives what is set when each of the job's workers has shut down."""
+    with _changed:
+        _held.add(job)
+        ended = {cache: threading.Event() for cache, name in _job_names.items() if name == job}
+    for cache, event in ended.items():
+        _after_shutdown(cache, event.set)
+    _wait_for_open_bundles()
+    return [*ended.values()]
+
+
+def release_bundles(job: str) -> None:
+    """Fails the bundles that were held, and any later ones, because their job has ended."""
+    with _changed:
+        if job in _held:
+            # Another Prism may give a new job the same name.
+            for cache in [cache for cache, name in _job_names.items() if name == job]:
+                _stopped.add(cache)
+                del _job_names[cache]
+            _held.remove(job)
+            _changed.notify_all()
+
+
 def on_shutdown(call: Callable[[], None]) -> None:
     """Calls `call` when the worker of this bundle shuts down, as it does when its job ends.
 
     A DoFn's `teardown` does not tell: Beam also calls it after a minute without a bundle.
     """
-    cache = _present_worker().bundle_processor_cache
+    _after_shutdown(present_worker().bundle_processor_cache, call)
+
+
+def _after_shutdown(cache: Any, call: Callable[[], None]) -> None:
     shutdown = cache.shutdown
 
     def shut_down() -> None:
@@ -126,7 +198,7 @@ class Job:
 
     def __init__(self, on_failure: Callable[[BaseException], None]) -> None:
         self.unfinished: set[_Bundle] = set()
-        self._name = _job_of(_present_worker())
+        self._name = _job_of(present_worker())
         self._on_failure = on_failure
         self._failure: str | None = None
         count_bundles()

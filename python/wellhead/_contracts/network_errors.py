@@ -91,6 +91,14 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
             error = error.__cause__ or error.__context__
 
 
+def _is_unanswered_rpc(error: Any) -> bool:
+    code = getattr(error.code(), "name", None)
+    # A server that sees the deadline pass before its client does resets the stream, and the client
+    # takes that for a cancellation. One that the program asked for has other details.
+    was_reset = code == "CANCELLED" and "RST_STREAM" in str(error)
+    return was_reset or code in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+
+
 def is_transient(error: BaseException) -> bool:
     if isinstance(error, ConnectionError | TimeoutError):
         return True
@@ -103,8 +111,8 @@ def is_transient(error: BaseException) -> bool:
         return False
     if isinstance(error, urllib.error.URLError):
         return isinstance(error.reason, OSError) and is_transient(error.reason)
-    if _is_of(error, "grpc", "RpcError") and callable(code := getattr(error, "code", None)):
-        return getattr(code(), "name", None) in ("UNAVAILABLE", "DEADLINE_EXCEEDED")
+    if _is_of(error, "grpc", "RpcError") and callable(getattr(error, "code", None)):
+        return _is_unanswered_rpc(error)
     return (
         isinstance(error, socket.gaierror)
         or (isinstance(error, OSError) and error.errno in _UNREACHABLE)

@@ -1,7 +1,6 @@
 """Watch over file patterns."""
 
 import os
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,9 +14,10 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP, Duration, Timestamp
 
 from wellhead import _arguments, _native
 from wellhead._beam.hints import coder_for
+from wellhead._beam.schemas import with_schema_of_files
 from wellhead._contracts.retry import RetryOn
 from wellhead._exported import ExportedPollFn
-from wellhead._files.selection import Pattern, Rules, Selection, encoded, selection_of
+from wellhead._files.selection import Pattern, Rules, Selection, encoded, selection_of, settle_of
 from wellhead._files.storage import Storage
 from wellhead._log import LOGGER
 from wellhead._state.binding import StateBinding
@@ -64,17 +64,18 @@ class _FilePoll(ExportedPollFn):
     _loader = _native.FILES
 
 
-def _marker(settle: object, cursor: bool) -> bytes | None:
-    if not isinstance(settle, str):
-        return None
-    if not settle or {*"/\0*?"} & {*settle} or re.fullmatch(r"[\d.]+ ?[a-z]{0,3}", settle):
-        raise ValueError(f"settle must be a duration, or the name of a marker file, not {settle!r}")
-    if cursor:
+def start_and_stop(start_timestamp: object, stop_timestamp: object) -> tuple[int, int]:
+    """In microseconds. By default the start is now."""
+    start = timestamp_micros(
+        Timestamp.now() if start_timestamp is None else start_timestamp, "start_timestamp"
+    )
+    stop = watermark_micros(stop_timestamp, "stop_timestamp")
+    if stop < start:
         raise ValueError(
-            "The timestamp cursor would skip the files of a folder that gets its marker late. Use "
-            "another retention, or a duration for settle."
+            f"stop_timestamp {Timestamp(micros=stop)} precedes start_timestamp "
+            f"{Timestamp(micros=start)}"
         )
-    return os.fsencode(settle)
+    return start, stop
 
 
 class _PatternCoder(coders.Coder):
@@ -132,15 +133,7 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
         if timestamp_cursor and not updates:
             LOGGER.warning("timestamp_cursor=True turns match_updated_files on.")
 
-        start = timestamp_micros(
-            Timestamp.now() if start_timestamp is None else start_timestamp, "start_timestamp"
-        )
-        stop = watermark_micros(stop_timestamp, "stop_timestamp")
-        if stop < start:
-            raise ValueError(
-                f"stop_timestamp {Timestamp(micros=stop)} precedes start_timestamp "
-                f"{Timestamp(micros=start)}"
-            )
+        start, stop = start_and_stop(start_timestamp, stop_timestamp)
         self._polls_at_all = stop > start
         condition = never() if termination is None else termination
         plan_of(condition, "termination")
@@ -157,14 +150,18 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
                 kept, allowed_lateness, max_outputs_per_round, max_state_bytes, retry, retry_on
             ),
         )
-        marker = _marker(settle, cursor)
+        complete = settle_of(settle)
+        if complete["marker"] and cursor:
+            raise ValueError(
+                "The timestamp cursor would skip the files of a folder that gets its marker late. "
+                "Use another retention, or a duration for settle."
+            )
         self._match = MatchSettings(
             updates=dedup and (updates or cursor),
             cursor=cursor,
             empty=empty,
             selection=selection_of(include, exclude, recursive, skip_temporary, self._state),
-            settle=None if settle is None or marker else duration_micros(settle, "settle"),
-            marker=marker,
+            **complete,
         )
 
     def expand(self, input_or_inputs: Any) -> PCollection[FileMetadata]:
@@ -187,7 +184,9 @@ class MatchAllContinuously(beam.PTransform[Any, Any]):
             output_coder=coder_for(FileMetadata),
             paired=False,
         )
-        files = watch(patterns, polling, self._settings, FileMetadata, binding)
+        files = with_schema_of_files(
+            watch(patterns, polling, self._settings, FileMetadata, binding)
+        )
         if self._windowed:
             size: Any = Duration(micros=self._settings.interval)
             files |= beam.WindowInto(FixedWindows(size))

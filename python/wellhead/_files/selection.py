@@ -1,11 +1,13 @@
-"""File patterns, and the rules that narrow or widen them."""
+"""File patterns, and the rules that say which of their files count, and when."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import TypeAlias, TypedDict
 
 from wellhead import _arguments, _native
 from wellhead._state.state import State
+from wellhead._time import duration_micros
 
 Pattern: TypeAlias = str | os.PathLike[str]
 Rules: TypeAlias = str | Iterable[str]
@@ -44,3 +46,17 @@ def selection_of(
         skip_temporary=_arguments.flag(skip_temporary, "skip_temporary"),
         state_file=state.path if state else None,
     )
+
+
+class Settle(TypedDict):
+    settle: int | None
+    marker: bytes | None
+
+
+def settle_of(settle: object) -> Settle:
+    if not isinstance(settle, str):
+        wait = None if settle is None else duration_micros(settle, "settle")
+        return Settle(settle=wait, marker=None)
+    if not settle or {*"/\0*?"} & {*settle} or re.fullmatch(r"[\d.]+ ?[a-z]{0,3}", settle):
+        raise ValueError(f"settle must be a duration, or the name of a marker file, not {settle!r}")
+    return Settle(settle=None, marker=os.fsencode(settle))

@@ -1,4 +1,4 @@
-"""What the file poll needs from Beam: its S3 options, and its file systems for other schemes."""
+"""What is needed from Beam to reach files: its options, and its file systems for other schemes."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from apache_beam.io.filesystem import BeamIOError, FileMetadata
 from apache_beam.io.filesystems import FileSystems
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import AzureOptions, PipelineOptions
 
 from wellhead._beam import internals
 from wellhead._contracts.network_errors import is_transient
@@ -51,15 +51,25 @@ class Storage:
             return bool(FileSystems.exists(os.fsdecode(path)))
 
     def s3_settings(self) -> dict[str, object]:
-        given = internals.s3_client_arguments(self._options)
-        verify = str(given["verify"] if given["verify"] is not None else True)
-        return {
-            "access_key_id": given["aws_access_key_id"] or None,
-            "secret_access_key": given["aws_secret_access_key"] or None,
-            "session_token": given["aws_session_token"] or None,
-            "endpoint": given["endpoint_url"] or None,
-            "region": given["region_name"] or None,
-            "plain_http": not given["use_ssl"],
-            "skip_verification": verify.lower() == "false",
-            "ca_bundle": None if verify.lower() in ("true", "false") else verify,
-        }
+        return s3_settings(self._options)
+
+
+def s3_settings(options: PipelineOptions) -> dict[str, object]:
+    given = internals.s3_client_arguments(options)
+    verify = str(given["verify"] if given["verify"] is not None else True)
+    return {
+        "access_key_id": given["aws_access_key_id"] or None,
+        "secret_access_key": given["aws_secret_access_key"] or None,
+        "session_token": given["aws_session_token"] or None,
+        "endpoint": given["endpoint_url"] or None,
+        "region": given["region_name"] or None,
+        "plain_http": not given["use_ssl"],
+        "skip_verification": verify.lower() == "false",
+        "ca_bundle": None if verify.lower() in ("true", "false") else verify,
+    }
+
+
+def azure_settings(options: PipelineOptions) -> list[str | None]:
+    azure = options.view_as(AzureOptions)
+    names = ("azure_connection_string", "blob_service_endpoint", "azure_managed_identity_client_id")
+    return [getattr(azure, name) or None for name in names]

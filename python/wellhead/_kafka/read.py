@@ -1,5 +1,6 @@
 """Reads Kafka, with no Java."""
 
+import dataclasses
 import datetime
 import re
 from collections.abc import Callable, Iterable
@@ -15,6 +16,9 @@ from wellhead._exported import ExportedSource
 from wellhead._kafka import client, records
 from wellhead._log import LOGGER
 from wellhead._read.transforms import ReadAllFromUnboundedSources
+from wellhead._rows import arrow
+from wellhead._rows.formats import FormatLike
+from wellhead._rows.reading import GoodAndBad, ReadsRows, Rows
 from wellhead._state.state import State
 from wellhead._time import RETRY_SECONDS, DurationLike, duration_micros, timestamp_micros
 
@@ -23,8 +27,8 @@ _MOST_SPLITS = 1024
 
 class KafkaTopics(ExportedSource):
     _loader = getattr(_native, "KAFKA", None)  # type: ignore[assignment]
-    # A job that starts from a savepoint has its own functions, too.
-    _secret = ("properties", "functions")
+    # A job that starts from a savepoint has its own functions and classes, too.
+    _secret = ("properties", "functions", "rows", "as_arrow")
 
     def split(self, desired_num_splits: int, options: object = None) -> list[Self]:
         return [self.with_settings({"split": own}) for own in self.load().split(desired_num_splits)]
@@ -50,8 +54,8 @@ def _start_micros(start_read_time: object) -> int | None:
     return min(millis * 1000, _arguments.LARGEST_COUNT)
 
 
-class ReadFromKafka(beam.PTransform[Any, Any]):
-    """Reads Kafka topics, and emits `(key, value)` for each record, or a `KafkaRecord`.
+class ReadFromKafka(ReadsRows):
+    """Reads Kafka topics, and emits `(key, value)` for each record, a `KafkaRecord`, or a row.
 
     It takes the arguments of `apache_beam.io.kafka.ReadFromKafka`, but for those that need Java.
     A duration is seconds, a `timedelta` or a Beam `Duration`.
@@ -84,6 +88,10 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         splits: how many readers share the partitions. By default one for each, up to 20, but one
             in all with `state` or `max_num_records`.
         oauth_cb: gives tokens for OAUTHBEARER, as in confluent-kafka.
+        format: `"text"`, `"csv"` or `"jsonl"`, or their settings. Each value then gives a row, or
+            with `with_metadata` a `(KafkaRecord, row)`.
+        schema: as for `ReadFiles`. The fields of CSV are the schema's, in order.
+        batches: `True` for lists of records or rows, or `"arrow"` for `pyarrow.RecordBatch`es.
 
     The rest are as for `ReadFromUnboundedSource`.
     """
@@ -123,11 +131,13 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         poll_interval: DurationLike = 1.0,
         max_records_per_bundle: int = 1_000_000,
         max_read_time_seconds: DurationLike = 0.5,
-        batches: bool = False,
+        batches: bool | Literal["arrow"] = False,
         retry: DurationLike = RETRY_SECONDS,
         retry_on: RetryOn = None,
         state: State | None = None,
         oauth_cb: client.OAuthCallback | None = None,
+        format: FormatLike | None = None,
+        schema: Any = None,
     ) -> None:
         super().__init__()
         client.check_build()
@@ -163,11 +173,31 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
         alone = state is not None or max_num_records is not None
 
         properties, tokens = client.settings(consumer_config, "consumer_config", oauth_cb)
+        rows = Rows.of_messages(format, schema)
+        if rows:
+            client.refuse(
+                "a value has no lines to skip.", skip_lines=rows.decoding.get("skip_lines")
+            )
+        self._rows = rows and rows.changed(header=False)
+        self._with_metadata = _arguments.flag(with_metadata, "with_metadata")
+        self._as_arrow = arrow.is_chosen(batches)
+        if self._rows and self._as_arrow:
+            self._rows = self._rows.in_batches(is_nested=self._with_metadata)
         deserializers = []
         for part, given in (("key", key_deserializer), ("value", value_deserializer)):
             deserializers.append(client.conversion(given, part, "deserializer", properties))
+            if self._as_arrow and callable(given):
+                raise ValueError(
+                    f'With batches="arrow", {part}_deserializer cannot be a function. Pass a '
+                    "format, or convert the column in a Map."
+                )
             if with_metadata and given != self.byte_array_deserializer:
                 raise ValueError(f"{part}_deserializer cannot apply: with_metadata gives bytes.")
+            if rows and given != self.byte_array_deserializer:
+                raise ValueError(
+                    f"{part}_deserializer cannot apply: format gives a row of each value. For the "
+                    "key too, pass with_metadata=True."
+                )
 
         def span(value: object, name: str, default: int | None = None) -> int | None:
             value = default if value is None else value
@@ -199,7 +229,9 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
             discovery_interval=discovery,
             fetch_patience=span(consumer_polling_timeout, "consumer_polling_timeout", default=2),
             splits=int(splits) if splits else 1 if alone else None,
-            with_metadata=_arguments.flag(with_metadata, "with_metadata"),
+            with_metadata=self._with_metadata,
+            rows=self._rows and self._rows.settings(),
+            as_arrow=self._as_arrow,
             deserializers=["ByteArray" if callable(one) else one for one in deserializers],
             functions=(tokens, *(one if callable(one) else None for one in deserializers)),
             latest=None,
@@ -214,17 +246,37 @@ class ReadFromKafka(beam.PTransform[Any, Any]):
             output_coder=records.element_coder(deserializers, with_metadata),
             max_num_records=max_num_records,
             max_read_time=max_read_time,
-            batches=batches,
+            batches=bool(batches),
             retry=retry,
             retry_on=retry_on,
             state=state,
-        )
+        )._with_times("of_reading" if policy == self.processing_time_policy else "in_records")
 
-    def expand(self, input_or_inputs: Any) -> PCollection[Any]:
+    def expand(self, input_or_inputs: Any) -> Any:
         if not isinstance(input_or_inputs, PBegin):
             raise TypeError("Apply ReadFromKafka to a pipeline")
         source = self._source.with_settings({"latest": self._latest()})
-        records = self._read_all._read(input_or_inputs | beam.Impulse(), source, self._ends)
+        start, rows = input_or_inputs | beam.Impulse(), self._rows
+        if rows is None and self._as_arrow:
+            chunks = self._read_all._chunks(start, source, self._ends)
+            return self._redistributed(arrow.expand_batches(chunks))
+        if rows is None:
+            return self._redistributed(self._read_all._read(start, source, self._ends))
+        source = source.with_settings({"rows": rows.settings()})
+        hint = rows.hint()
+        if self._with_metadata:
+            # A tombstone's row is `None`.
+            hint = beam.typehints.Tuple[records.KafkaRecord, beam.typehints.Optional[hint]]
+        chunks = self._read_all._chunks(start, source, self._ends)
+        if self._with_metadata and self._as_arrow:
+            # The schema is then that of one column.
+            rows = dataclasses.replace(rows, shape=None)
+        read = rows.expand(chunks, hint, self._read_all._batches)
+        if isinstance(read, GoodAndBad):
+            return read._replace(good=self._redistributed(read.good))
+        return self._redistributed(read)
+
+    def _redistributed(self, records: PCollection[Any]) -> PCollection[Any]:
         if self._redistribute:
             records |= "Redistribute" >> beam.Reshuffle(self._buckets or None)
         return records

@@ -14,6 +14,7 @@ from wellhead._beam.submission import Needs
 from wellhead._beam.tracker import Element
 from wellhead._contracts.retry import RetryRule
 from wellhead._read.adapter import SourceAdapter
+from wellhead._state import sessions
 from wellhead._state.binding import StateBinding
 from wellhead._state.edits.splits import restore_read
 
@@ -36,11 +37,15 @@ class ReadSettings:
     retry: int
     retry_rule: RetryRule
     with_ids: bool
+    in_batches: bool
     # How long a split that has ended waits on Flink for its acknowledgements to become safe.
     ack_grace_period: int = 0
     # Whether the source is known to end by itself.
     ends: bool = False
     with_state: bool = False
+    removes_files: bool = False
+    # As in `Needs`.
+    times: str = "unknown"
 
     @property
     def is_bounded(self) -> bool:
@@ -61,7 +66,11 @@ class ReadPrimitive:
         """`secrets` are the settings that an exported source's splits arrive without."""
         self.name = name
         self.needs = Needs(
-            endless=not settings.is_bounded, interval=settings.poll_interval, may_acknowledge=True
+            endless=not settings.is_bounded,
+            interval=settings.poll_interval,
+            may_acknowledge=True,
+            removes_files=settings.removes_files and binding is None,
+            times=settings.times,
         )
         self.binding = binding
         self._options = options
@@ -92,6 +101,10 @@ class ReadPrimitive:
         splits, _ = internals.loads(pickled)
         if self._secrets:
             splits = [split.with_settings(self._secrets) for split in splits]
+        running = self.binding and sessions.running(self.binding.token)
+        if running and getattr(splits[0], "_takes_first_watermark", False):
+            first = {"first_watermark": running.session.first_watermark()}
+            splits = [split.with_settings(first) for split in splits]
         rule = self._settings.retry_rule
         return [SourceAdapter(split, self._options, prefix, rule) for split in splits]
 

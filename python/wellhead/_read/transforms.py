@@ -3,7 +3,7 @@
 import dataclasses
 import secrets
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import apache_beam as beam
 from apache_beam import coders
@@ -156,8 +156,9 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             retry=duration_micros(retry, "retry", endless=True),
             retry_rule=RetryRule.of(retry_on),
             with_ids=_arguments.flag(dedup, "dedup"),
+            in_batches=_arguments.flag(batches, "batches"),
         )
-        self._batches = _arguments.flag(batches, "batches")
+        self._batches = self._settings.in_batches
         self._horizon = span(dedup_horizon, "dedup_horizon")
         self._coder = _arguments.coder(output_coder or coder_for(Any), "output_coder")
 
@@ -166,8 +167,30 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             raise TypeError("Apply ReadAllFromUnboundedSources to a PCollection of sources")
         return self._read(input_or_inputs, None)
 
+    def _with_times(self, times: str) -> Self:
+        """`times` is as in `Needs`."""
+        self._settings = dataclasses.replace(self._settings, times=times)
+        return self
+
     def _read(
         self, sources: PCollection[Any], only: AnySource | None, ends: bool = False
+    ) -> PCollection[Any]:
+        chunks = self._chunks(sources, only, ends)
+        coder = self._coder
+        if self._settings.with_ids:
+            pairs = ChunkCoder(coders.TupleCoder([coders.BytesCoder(), coder]))
+            with_coder(chunks, pairs, beam.typehints.Any)
+            chunks = drop_seen_ids(chunks, coder, self._horizon)
+        # A type for which Beam would pick another coder says nothing true of later steps.
+        hint = hint_for(coder) if coder_for(hint_for(coder)) == coder else beam.typehints.Any
+        return expand_chunks(chunks, coder, hint, as_lists=self._batches)
+
+    def _chunks(
+        self,
+        sources: PCollection[Any],
+        only: AnySource | None,
+        ends: bool,
+        removes_files: bool = False,
     ) -> PCollection[Any]:
         pipeline = sources.pipeline
         name = "a source" if only is None else type(only).__qualname__
@@ -177,7 +200,9 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
             # The last acknowledgements need up to three checkpoints, and the rest is slack.
             pause = flink_number(pipeline.options, "min_pause_between_checkpoints")
             millis = 4 * (millis + pause) + 5000
-        settings = dataclasses.replace(self._settings, ack_grace_period=millis * 1000, ends=ends)
+        settings = dataclasses.replace(
+            self._settings, ack_grace_period=millis * 1000, ends=ends, removes_files=removes_files
+        )
         binding = None
         if self._state is not None:
             if only is None:
@@ -191,14 +216,7 @@ class ReadAllFromUnboundedSources(beam.PTransform[Any, Any]):
         read = ReadPrimitive(name, pipeline.options, settings, binding, secrets_of(only))
         chunks = run_turns(splits, "Read", read)
         chunks.is_bounded = sources.is_bounded and settings.is_bounded
-        coder = self._coder
-        if settings.with_ids:
-            pairs = ChunkCoder(coders.TupleCoder([coders.BytesCoder(), coder]))
-            with_coder(chunks, pairs, beam.typehints.Any)
-            chunks = drop_seen_ids(chunks, coder, self._horizon)
-        # A type for which Beam would pick another coder says nothing true of later steps.
-        hint = hint_for(coder) if coder_for(hint_for(coder)) == coder else beam.typehints.Any
-        return expand_chunks(chunks, coder, hint, as_lists=self._batches)
+        return chunks
 
 
 class ReadFromUnboundedSource(beam.PTransform[Any, Any]):

@@ -1,113 +1,109 @@
-"""The transform that marks the end of the work on a source's records."""
+"""The transforms that mark the end of the work on a source's records."""
 
 import functools
-import time
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.pvalue import DoOutputsTuple, PCollection, PDone
-from apache_beam.transforms.timeutil import TimeDomain
-from apache_beam.transforms.userstate import TimerSpec, on_timer
-from apache_beam.transforms.window import GlobalWindow, GlobalWindows
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.transforms.window import GlobalWindows
 
 from wellhead import _native
-from wellhead._beam.graph import Bookkeeping, Graph, Step, kind_of, label_of
-from wellhead._log import warn_throttled
-from wellhead._state import sessions
-from wellhead._state.binding import NO_ENTRY, TICK, TICKS, WorkEnds, finish_after, steps_with_state
+from wellhead._beam import internals
+from wellhead._beam.graph import Bookkeeping, Graph, Step, dofn_of, label_of
+from wellhead._state.binding import (
+    PATH,
+    PATHS,
+    TICK,
+    TICKS,
+    EmitsPaths,
+    Finish,
+    WorkEnds,
+    finish_after,
+    steps_with_state,
+)
+from wellhead._state.gate import Gate
 from wellhead._state.state import State, check_state
-
-_END_OF_TIME = GlobalWindow().max_timestamp().micros
-
-
-class _Drop(WorkEnds):
-    def process(self, element: Any) -> Iterator[Any]:
-        return iter(())
+from wellhead._state.taps import Tap, tap_for
+from wellhead._time import DurationLike, duration_micros
 
 
-class _Tap(Bookkeeping):
-    """Tells the session how long the elements that go into one shuffle can hold the watermark."""
+def hold_micros(hold: DurationLike | None) -> int:
+    return 0 if hold is None else duration_micros(hold, "hold", positive=True)
 
-    def __init__(self, token: int, step: str, level: int, lateness: int | None) -> None:
-        """`lateness` is that of a grouping's windows, or `None` before any other shuffle."""
+
+def source_of(graph: Graph, state: State, end: str) -> tuple[Step, int]:
+    """The step that has `state`, and its token."""
+    found = steps_with_state(graph, state)
+    if not found:
+        raise ValueError(f"No read or Watch before this {end} has state={state}.")
+    return found[0][0], found[0][1].token
+
+
+class _EmitPaths(EmitsPaths):
+    """The state keeps each path until the steps that are fused behind this one are done with it."""
+
+    def __init__(self, token: int, state: State, writer: int) -> None:
         super().__init__(token)
-        self._step = step
-        self._level = level
-        self._lateness = lateness
+        self._state = state
+        self._writer = writer
 
     def start_bundle(self) -> None:
-        running = sessions.running(self.token)
-        self._needed = running is None or running.plan.policy[0] == "watermark"
-        self._times: set[int] = set()
-        self._windows: set[Any] = set()
+        self._emitted: list[str] = []
 
-    def process(  # type: ignore[override]
-        self, _: Any, element: Any = beam.DoFn.WindowedValueParam
-    ) -> Iterator[Any]:
-        if self._needed and self._lateness is None:
-            self._times.add(element.timestamp_micros)
-        elif self._needed:
-            self._windows.update(element.windows)
-        return iter(())
+    def process(
+        self, published: Any, finalizer: Any = beam.DoFn.BundleFinalizerParam
+    ) -> Iterator[str]:
+        writer, path = published
+        if writer == self._writer:
+            if not self._emitted:
+                finalizer.register(
+                    functools.partial(_native.forget_paths, self._state, self._emitted)
+                )
+            self._emitted.append(path)
+            yield path
 
-    def finish_bundle(self) -> None:
-        ends = (window.max_timestamp().micros + (self._lateness or 0) for window in self._windows)
-        latest = max([*self._times, *ends], default=None)
-        if latest is not None and (running := sessions.running(self.token)):
-            running.session.saw(self._level, latest)
-            self._check(latest, running.plan.endless)
 
-    def _check(self, latest: int, endless: bool) -> None:
-        if latest >= _END_OF_TIME and endless:
+def _end_work(results: list[PCollection[Any]], state: State, hold: int, end: str) -> None:
+    """Has the gate of `state` wait for `results` too. The first call makes the gate."""
+    graph = Graph.of_work(results[0].pipeline)
+    source, token = source_of(graph, state, end)
+    watched: list[tuple[PCollection[Any], Bookkeeping]] = []
+    comes_of_paths = graph.after(graph.bookkeeping(_EmitPaths, token))
+    for number, result in enumerate(results):
+        if result.producer not in comes_of_paths:
+            watched.append((result, WorkEnds(token, hold, end)))
+        elif end != "Commit" or source in graph.leading_to([result]):
             raise ValueError(
-                f"Commit would wait for ever: elements go into {self._step} stamped at the end of "
-                "time, as BatchElements stamps them in the global window. Batch after the shuffle, "
-                "or within windows, or use batches=True on the read."
+                f"This {end} takes what comes of the paths of a WriteFiles with the same state. "
+                "Those are emitted only after the commit, which would have to wait for them. Watch "
+                "that folder in a job of its own."
             )
-        if endless and latest > (time.time() + 86_400) * 1_000_000:
-            message = (
-                f"An element or a window of {self._step} ends at {Timestamp(micros=latest)}. "
-                "Nothing more is committed until the watermark has passed that."
-            )
-            warn_throttled(("far", self.token), message)
-
-
-class _Gate(Bookkeeping):
-    """Tells the session of the watermark. Only a timer can show it to a DoFn."""
-
-    PASSED = TimerSpec("passed", TimeDomain.WATERMARK)
-
-    def process(self, tick: Any, timer: Any = beam.DoFn.TimerParam(PASSED)) -> Iterator[Any]:
-        running = self._running()
-        if tick[1] != NO_ENTRY:
-            running.commit(functools.partial(running.session.delivered, tick[1]))
-        self._wait(running.session, timer)
-        return iter(())
-
-    @on_timer(PASSED)
-    def passed(
-        self, fired_at: Any = beam.DoFn.TimestampParam, timer: Any = beam.DoFn.TimerParam(PASSED)
-    ) -> None:
-        running = self._running()
-        if running.work_is_done(at_end=False):
-            running.commit(functools.partial(running.session.passed, fired_at.micros))
-            self._wait(running.session, timer)
-
-    def _running(self) -> sessions.Running:
-        if running := sessions.running(self.token):
-            return running
-        raise RuntimeError(
-            "Commit runs in another process than its source, and so can commit nothing. Pass "
-            "--environment_type=LOOPBACK."
+        else:
+            result | f"Note{number}" >> beam.ParDo(WorkEnds(token, hold, end))
+    if not watched:
+        return
+    waited_for = graph.leading_to([result for result, _ in watched])
+    if source not in waited_for:
+        raise ValueError(
+            f"{end} must come after the work on the records of {source.full_label}, but none of "
+            "its inputs comes of them."
         )
-
-    def _wait(self, session: _native.Session, timer: Any) -> None:
-        awaited = session.awaited()
-        # Anything later is left to the end of the job.
-        if awaited is not None and awaited < _END_OF_TIME:
-            timer.set(Timestamp(micros=awaited))
+    tapped = {(it.inputs[0], vars(dofn_of(it))["step"]) for it in graph.bookkeeping(Tap, token)}
+    for shuffle in graph.shuffles_after(source):
+        is_new = (shuffle.pcollection, label_of(shuffle.consumer)) not in tapped
+        if is_new and shuffle.consumer in waited_for:
+            watched.append((shuffle.pcollection, tap_for(token, shuffle)))
+    # These have no elements. They are here for their watermarks.
+    streams = [p | f"Follow{n}" >> beam.ParDo(fn) for n, (p, fn) in enumerate(watched)]
+    if gates := graph.bookkeeping(Gate, token):
+        ticks = [_as_ticks(stream, n) for n, stream in enumerate(streams)]
+        internals.add_to_flatten(gates[0].inputs[0], ticks)
+        return
+    streams.append(source.outputs[TICKS])
+    merged = [_as_ticks(stream, n) for n, stream in enumerate(streams)] | beam.Flatten()
+    merged.element_type = TICK
+    finish_after(merged | "Gate" >> beam.ParDo(Gate(token)), token, only_if_fused=False)
 
 
 class Commit(beam.PTransform[Any, Any]):
@@ -115,13 +111,18 @@ class Commit(beam.PTransform[Any, Any]):
 
     Apply it to the result of the last step, or to a tuple with that of each branch. Progress is
     stored, and the source acknowledged, only for records that have been through all of them.
+
+    Args:
+        hold: the longest that a step whose end cannot be seen, such as a stateful DoFn, keeps a
+            record before it has emitted all that depends on it.
     """
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: State, *, hold: DurationLike | None = None) -> None:
         super().__init__()
         if check_state(state) is None:
             raise TypeError("Commit needs the wellhead.State that the source was given")
         self._state = state
+        self._hold = hold_micros(hold)
 
     def default_label(self) -> str:
         return f"Commit({self._state.name})".replace("/", "_")
@@ -133,41 +134,41 @@ class Commit(beam.PTransform[Any, Any]):
 
     def expand(self, input_or_inputs: Any) -> PDone:
         results = _results_in(input_or_inputs)
-        pipeline = results[0].pipeline
-        graph = Graph(pipeline)
-        source, token = self._source_in(graph)
-        waited_for = graph.leading_to(results)
-        if source not in waited_for:
-            raise ValueError(
-                f"Commit must come after the work on the records of {source.full_label}, but none "
-                "of its inputs comes of them."
-            )
-        watched: list[tuple[PCollection[Any], Bookkeeping]] = [(r, _Drop(token)) for r in results]
-        for shuffle in graph.shuffles_after(source):
-            if shuffle.consumer in waited_for:
-                groups = kind_of(shuffle.consumer).endswith("grouping")
-                lateness = shuffle.pcollection.windowing.allowed_lateness.micros if groups else None
-                tap = _Tap(token, label_of(shuffle.consumer), shuffle.level, lateness)
-                watched.append((shuffle.pcollection, tap))
-        # These have no elements. They are here for their watermarks.
-        streams = [p | f"Follow{n}" >> beam.ParDo(fn) for n, (p, fn) in enumerate(watched)]
-        streams.append(source.outputs[TICKS])
-        merged = [_as_ticks(stream, n) for n, stream in enumerate(streams)] | beam.Flatten()
-        merged.element_type = TICK
-        finish_after(merged | "Gate" >> beam.ParDo(_Gate(token)), token, only_if_fused=False)
-        return PDone(pipeline)
-
-    def _source_in(self, graph: Graph) -> tuple[Step, int]:
-        found = steps_with_state(graph, self._state)
-        if not found:
-            raise ValueError(f"No read or Watch before this Commit has state={self._state}.")
-        source, binding = found[0]
-        if binding.results(graph):
+        graph = Graph.of_work(results[0].pipeline)
+        ends = graph.bookkeeping(WorkEnds, source_of(graph, self._state, "Commit")[1])
+        if any(vars(dofn_of(end))["name"] == "Commit" for end in ends):
             raise ValueError(
                 f"{self._state} has a Commit already. Give one Commit the result of every branch: "
                 "`(first, second) | wellhead.Commit(state)`."
             )
-        return source, binding.token
+        _end_work(results, self._state, self._hold, "Commit")
+        return PDone(results[0].pipeline)
+
+
+class CommitFiles(beam.PTransform[Any, Any]):
+    """Follows the step that writes files, and gives their paths as they are published."""
+
+    def __init__(self, state: State, hold: int, writer: int) -> None:
+        super().__init__()
+        self._state = state
+        self._hold = hold
+        self._writer = writer
+
+    def expand(self, input_or_inputs: Any) -> PCollection[str]:
+        _end_work([input_or_inputs], self._state, self._hold, "WriteFiles")
+        graph = Graph.of_work(input_or_inputs.pipeline)
+        source, token = source_of(graph, self._state, "WriteFiles")
+        paths = source.outputs[PATHS] | "UnwindowPaths" >> beam.WindowInto(GlobalWindows())
+        paths.element_type = PATH
+        # FnApiRunner runs nothing behind a Flatten until the source has ended.
+        if not vars(dofn_of(source))["primitive"].needs.never_ends:
+            finishes = graph.bookkeeping(Finish, token)
+            last = next(it for it in finishes if not vars(dofn_of(it))["only_if_fused"])
+            paths = (paths, last.outputs[None]) | "WithLastPaths" >> beam.Flatten()
+        emit = beam.ParDo(_EmitPaths(token, self._state, self._writer))
+        emitted: PCollection[str] = paths | "EmitPaths" >> emit
+        emitted.is_bounded = input_or_inputs.is_bounded
+        return emitted
 
 
 def _results_in(given: object) -> list[PCollection[Any]]:

@@ -1,5 +1,6 @@
 //! `wellhead kafka`.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, UNIX_EPOCH};
@@ -7,10 +8,12 @@ use std::time::{Duration, UNIX_EPOCH};
 use clap::Args;
 use serde_json::{Map, Value, json};
 use wellhead::Timestamp;
-use wellhead::kafka::{KafkaRecord, KafkaSource, RecordTime, Start, Topics, read_properties};
+use wellhead::kafka::{
+    KafkaRecord, KafkaSource, MOST_JOINED, RecordTime, Start, Topics, read_properties,
+};
 
 use crate::arguments::{ReadArguments, StateArguments, duration};
-use crate::records::Reading;
+use crate::records::{Joined, Reading};
 use crate::{Failure, job};
 
 const EXAMPLES: &str = "\
@@ -31,20 +34,8 @@ pub(crate) struct KafkaArguments {
     /// Read the topics whose whole name matches this regular expression
     #[arg(long, value_name = "REGEX", conflicts_with = "topics")]
     pattern: Option<String>,
-    /// One or more brokers, with commas between them
-    #[arg(
-        short,
-        long,
-        value_name = "HOST:PORT",
-        visible_alias = "bootstrap-server"
-    )]
-    brokers: Option<String>,
-    /// A Java properties file for the consumer. Put passwords here
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Set one property of the consumer
-    #[arg(short = 'X', long, value_name = "NAME=VALUE")]
-    property: Vec<String>,
+    #[command(flatten)]
+    client: ClientArguments,
     /// Start at this group's offsets, and commit to it what has been printed
     #[arg(short, long)]
     group: Option<String>,
@@ -70,6 +61,50 @@ pub(crate) struct KafkaArguments {
     json: bool,
 }
 
+/// How to reach the cluster.
+#[derive(Debug, Args)]
+pub(crate) struct ClientArguments {
+    /// One or more brokers, with commas between them
+    #[arg(
+        short,
+        long,
+        value_name = "HOST:PORT",
+        visible_alias = "bootstrap-server"
+    )]
+    brokers: Option<String>,
+    /// A Java properties file for the consumer. Put passwords here
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Set one property of the consumer
+    #[arg(short = 'X', long, value_name = "NAME=VALUE")]
+    property: Vec<String>,
+}
+
+impl ClientArguments {
+    pub(crate) fn properties(&self) -> Result<BTreeMap<String, String>, Failure> {
+        let from_file = self.config.as_deref().map(read_properties).transpose();
+        let mut properties = from_file.map_err(job::usage)?.unwrap_or_default();
+        for property in &self.property {
+            // It is split here, because clap's message would show a password.
+            let (name, value) = property
+                .split_once('=')
+                .ok_or_else(|| Failure::Usage("-X takes NAME=VALUE".into()))?;
+            properties.insert(name.into(), value.into());
+        }
+        properties.extend(
+            self.brokers
+                .clone()
+                .map(|it| ("bootstrap.servers".into(), it)),
+        );
+        if !properties.contains_key("bootstrap.servers") {
+            return Err(Failure::Usage(
+                "give --brokers HOST:PORT, or bootstrap.servers in --config".into(),
+            ));
+        }
+        Ok(properties)
+    }
+}
+
 fn start(text: &str) -> Result<Start, &'static str> {
     let since_1970 = match (text, text.parse()) {
         ("earliest", _) => return Ok(Start::Earliest),
@@ -86,28 +121,9 @@ fn start(text: &str) -> Result<Start, &'static str> {
 fn source_of(arguments: &KafkaArguments) -> Result<KafkaSource, Failure> {
     let named = Topics::Named(arguments.topics.clone());
     let mut source = KafkaSource::new(arguments.pattern.clone().map_or(named, Topics::Matching));
+    source.properties = arguments.client.properties()?;
     let properties = &mut source.properties;
-    if let Some(path) = &arguments.config {
-        *properties = read_properties(path).map_err(|error| Failure::Usage(error.to_string()))?;
-    }
-    for property in &arguments.property {
-        // It is split here, because clap's message would show a password.
-        let (name, value) = property
-            .split_once('=')
-            .ok_or_else(|| Failure::Usage("-X takes NAME=VALUE".into()))?;
-        properties.insert(name.into(), value.into());
-    }
-    for (name, value) in [
-        ("bootstrap.servers", &arguments.brokers),
-        ("group.id", &arguments.group),
-    ] {
-        properties.extend(value.clone().map(|value| (name.into(), value)));
-    }
-    if !properties.contains_key("bootstrap.servers") {
-        return Err(Failure::Usage(
-            "give --brokers HOST:PORT, or bootstrap.servers in --config".into(),
-        ));
-    }
+    properties.extend(arguments.group.clone().map(|it| ("group.id".into(), it)));
     let by_default = (!properties.contains_key("auto.offset.reset")).then_some(Start::Earliest);
     let is_off = properties
         .get("enable.auto.commit")
@@ -116,6 +132,8 @@ fn source_of(arguments: &KafkaArguments) -> Result<KafkaSource, Failure> {
     source.start = arguments.start.or(by_default);
     source.is_start_explicit = arguments.start.is_some();
     (source.follow, source.headers) = (!arguments.read.once, arguments.json);
+    let joins = Joined::is_possible(&arguments.read) && !(arguments.json || arguments.keys);
+    source.joins_values_with = joins.then_some(if arguments.null { 0 } else { b'\n' });
     Ok(source)
 }
 
@@ -165,16 +183,24 @@ fn write(output: &mut Vec<u8>, record: &KafkaRecord, arguments: &KafkaArguments)
 }
 
 pub(crate) fn run(arguments: &KafkaArguments) -> Result<u8, Failure> {
-    let (source, (driver, ending)) = (source_of(arguments)?, job::driver(&arguments.kept)?);
-    let reading = Reading {
+    let (source, (driver, ending)) = (
+        source_of(arguments)?,
+        job::driver("kafka", &arguments.kept)?,
+    );
+    let mut reading = Reading {
         driver: &driver,
         ending: &ending,
         arguments: &arguments.read,
         interval: arguments.interval,
         resumes: arguments.kept.state.is_some() || source.commit,
         ends_with_nul: arguments.null,
+        joined: Joined::default(),
     };
+    if source.joins_values_with.is_some() {
+        reading.joined.most = usize::from(MOST_JOINED) - 1;
+    }
     reading.run(source, |output, record| {
+        reading.joined.count(record.value.joined.into());
         write(output, &record.value, arguments)
     })?;
     Ok(ending.exit_code().unwrap_or(0))

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use serde_json::json;
 use wellhead::Timestamped;
-use wellhead::files::Glob;
+use wellhead::files::{Glob, resolved};
 use wellhead::tail::{Line, LineTime, TailFiles};
 
 use crate::Failure;
 use crate::arguments::TailArguments;
-use crate::job::{Job, resolved};
-use crate::records::Reading;
+use crate::job::Job;
+use crate::records::{Joined, Reading};
 
 /// What can be wrong with a line.
 const FLAWS: [&str; 3] = [
@@ -34,7 +34,11 @@ fn source_of(job: &Job, arguments: &TailArguments) -> TailFiles {
     source.selection = job.selection.clone();
     (source.from_end, source.follow) = (arguments.start == "end", !arguments.read.once);
     source.encoding = (!arguments.raw).then(|| arguments.encoding.clone());
+    source.container_logs = arguments.container_logs;
     source.strict = arguments.errors == "strict";
+    let joins_lines = arguments.multiline_start.is_some() || arguments.container_logs;
+    source.gives_runs =
+        Joined::is_possible(&arguments.read) && !(arguments.json || arguments.null || joins_lines);
     source.max_line_bytes = arguments.max_line_bytes;
     source
         .multiline_start
@@ -101,7 +105,7 @@ fn count_flaws(counts: &mut [usize; 3], line: &Line) {
 }
 
 pub(crate) fn run(arguments: &TailArguments) -> Result<u8, Failure> {
-    let job = Job::new(&arguments.files)?;
+    let job = Job::new("tail", &arguments.files)?;
     let source = source_of(&job, arguments);
     let path = Path::new(OsStr::from_bytes(&job.pattern));
     if Glob::escape(&job.pattern) == job.pattern && matches!(path.try_exists(), Ok(false)) {
@@ -114,9 +118,14 @@ pub(crate) fn run(arguments: &TailArguments) -> Result<u8, Failure> {
         interval: arguments.interval,
         resumes: arguments.files.kept.state.is_some(),
         ends_with_nul: arguments.null,
+        joined: Joined::default(),
     };
-    let mut flawed = [0; 3];
+    let (mut flawed, gives_runs) = ([0; 3], source.gives_runs);
     let outcome = reading.run(source, |output, record| {
+        if gives_runs {
+            let further = memchr::memchr_iter(b'\n', &record.value.text).count();
+            reading.joined.count(further);
+        }
         count_flaws(&mut flawed, &record.value);
         write(output, record, arguments)
     });

@@ -8,6 +8,7 @@ use serde_json::json;
 use wellhead::driver::{Found, Stop};
 use wellhead::files::FileMetadata;
 use wellhead::read::CheckpointMark;
+use wellhead::status::Monitor;
 use wellhead::watch::{Dedup, Termination, TerminationCondition, WatchSpec};
 use wellhead::{Result, Timestamp};
 
@@ -61,6 +62,7 @@ struct Delivery<'a> {
     arguments: &'a WatchArguments,
     ending: Ending,
     stop: Stop,
+    monitor: &'a Monitor,
     polls: u64,
     done: usize,
     /// The files whose program failed in the latest round.
@@ -85,6 +87,9 @@ impl Delivery<'_> {
             self.print(&files).map_err(Failure::Output)?;
         } else {
             self.execute(&files, found)?;
+        }
+        if self.failing == 0 {
+            self.monitor.note_failing(None);
         }
         if !self.arguments.quiet {
             let Self {
@@ -155,10 +160,14 @@ impl Delivery<'_> {
             found.put_back_rest();
             if !is_ending() {
                 self.failing += 1;
-                log::warn!(
+                let what = format!(
                     "{:?} is not done, and will be tried again: its program ended with {status}",
                     file.path
                 );
+                log::warn!("{what}");
+                self.monitor.note_error(&what);
+                self.monitor
+                    .note_failing(Some(file.path.display().to_string()));
             }
         }
         Ok(())
@@ -170,7 +179,7 @@ pub(crate) fn run(arguments: &WatchArguments) -> Result<u8, Failure> {
     if arguments.exec.is_empty() {
         output::prepare(arguments.files.kept.state.is_some(), arguments.null)?;
     }
-    let job = Job::new(&arguments.files)?;
+    let job = Job::new("watch", &arguments.files)?;
     let files = Files::new(&job, arguments)?;
     let Job {
         pattern,
@@ -182,6 +191,7 @@ pub(crate) fn run(arguments: &WatchArguments) -> Result<u8, Failure> {
         arguments,
         ending,
         stop: driver.stop(),
+        monitor: driver.monitor(),
         polls: 0,
         done: 0,
         failing: 0,
@@ -195,6 +205,7 @@ pub(crate) fn run(arguments: &WatchArguments) -> Result<u8, Failure> {
         &NothingHeld,
         |found| {
             if let Err(failure) = delivery.handle(found) {
+                failure.report_to(driver.monitor());
                 outcome = Err(failure);
                 found.put_back_rest();
                 delivery.stop.request();

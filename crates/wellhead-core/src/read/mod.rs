@@ -3,6 +3,8 @@
 mod acks;
 mod allowance;
 mod bounds;
+#[doc(hidden)]
+pub mod id_buckets;
 mod ids;
 mod marks;
 mod restriction;

@@ -127,6 +127,12 @@ pub trait UnboundedReader {
         Ok(None)
     }
 
+    /// Why it leaves out some of its input until a failure has passed, if it does.
+    #[doc(hidden)]
+    fn gap(&mut self) -> Option<String> {
+        None
+    }
+
     /// About how much memory `records` take, for [`ReadLimits::max_bytes`](super::ReadLimits). The
     /// default leaves out what they hold on the heap.
     fn bytes_in(records: &[Timestamped<Self::Record>]) -> usize

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::EventTimes;
 use crate::graph::{Edge, Graph, StepKind::*};
 use crate::runner::RunnerProfile;
 use crate::{Error, ErrorKind, Result};
@@ -17,13 +18,16 @@ pub enum CommitPolicy {
         levels: usize,
         /// Whether windows that were written are to stay closed after a restart.
         closes_windows: bool,
+        /// Whether all records of a bundle get one event time. A turn is then committed together
+        /// with its window, so no record of a written window is read again at a later time.
+        stamps_bundles: bool,
     },
     /// When the job is.
     End,
 }
 
 /// A read or a Watch with state, and where the work on its records ends.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Work {
     /// What messages call the source.
     pub name: String,
@@ -33,6 +37,14 @@ pub struct Work {
     pub ends: Vec<usize>,
     /// Whether the source has no stop condition.
     pub is_endless: bool,
+    /// Whether the user has said how long a step may keep a record.
+    pub has_hold: bool,
+    /// Whether a `WriteFiles` is among the ends.
+    pub writes_files: bool,
+    /// Those of the source.
+    pub times: EventTimes,
+    /// The steps of the pipeline's other reads and Watches.
+    pub other_sources: Vec<usize>,
 }
 
 impl CommitPolicy {
@@ -50,7 +62,7 @@ impl CommitPolicy {
             return refuse(format!(
                 "{name} has state, but {} is not fused with it, so records would be committed \
                  before the work on them is done. Mark the end of that work: \
-                 `results | wellhead.Commit(state)`.",
+                 `results | wellhead.Commit(state)`, or give the state to WriteFiles.",
                 label(first)
             ));
         }
@@ -73,21 +85,53 @@ impl CommitPolicy {
                 label(external)
             ));
         }
-        let mut hidden = shuffles.iter();
-        match hidden.find_map(|edge| Some((edge, hidden_from_the_watermark(graph, edge)?))) {
-            Some((edge, reason)) if work.is_endless => refuse(format!(
-                "Commit cannot tell when the records of {name} are done, because {} {reason}. Do \
-                 without that step, or give the source a termination or a max_read_time: \
-                 everything is then committed when the job ends.",
-                label(edge)
-            )),
-            Some(_) => Ok(Self::End),
-            None => Ok(Self::Watermark {
-                levels: 1 + shuffles.iter().map(|edge| edge.level).max().unwrap_or(0),
-                closes_windows: shuffles.iter().any(|edge| kind(edge).is_grouping())
-                    && !regroups(graph, &edges),
-            }),
+        let hidden = |edge| Some((edge, hidden_from_the_watermark(graph, edge)?));
+        let hidden = Vec::from_iter(shuffles.iter().filter_map(hidden));
+        let has_sessions = shuffles.iter().any(|edge| kind(edge) == SessionGrouping);
+        if !work.is_endless && (work.writes_files || has_sessions || !hidden.is_empty()) {
+            return Ok(Self::End);
         }
+        for &(edge, reason) in &hidden {
+            let why = match &graph.0[edge.consumer].outlasts_hold {
+                _ if edge.is_side => format!(
+                    "{reason}. Do without that step. If it writes files, use wellhead.WriteFiles"
+                ),
+                Some(known) => known.clone(),
+                None if work.has_hold => continue,
+                None => format!(
+                    "{reason}. Say how long it may keep a record, with hold= on Commit or WriteFiles"
+                ),
+            };
+            return refuse(format!(
+                "Commit cannot tell when the records of {name} are done, because {} {why}. Or end \
+                 the source, with follow=False, a max_read_time or a termination: everything is \
+                 then committed when the job ends.",
+                label(edge)
+            ));
+        }
+        // A record that a restart drops as late must be in no open session, and be kept by no step.
+        let closes_windows = shuffles.iter().any(|edge| kind(edge).is_grouping())
+            && !has_sessions
+            && hidden.is_empty()
+            && !regroups(graph, &edges);
+        let windows = |edge: &Edge| graph.0[edge.consumer].fires_once_in;
+        let stamps_bundles = closes_windows
+            && work.writes_files
+            && work.times == EventTimes::OfReading
+            && windows(first).is_some_and(|it| it.are_fixed)
+            && shuffles.iter().all(|edge| windows(edge) == windows(first));
+        // Groupings in the same windows are all done at the same watermark.
+        let deepest = shuffles.iter().map(|edge| edge.level).max();
+        Ok(Self::Watermark {
+            levels: 1 + deepest.filter(|_| !stamps_bundles).unwrap_or(0),
+            closes_windows,
+            stamps_bundles,
+        })
+    }
+
+    /// Whether all records of a bundle get one event time.
+    pub fn stamps_bundles(self) -> bool {
+        matches!(self, Self::Watermark { stamps_bundles, .. } if stamps_bundles)
     }
 }
 
@@ -101,9 +145,8 @@ fn hidden_from_the_watermark(graph: &Graph, edge: &Edge) -> Option<&'static str>
         Stateful => "has state or timers, and may keep a record for any length of time",
         Unbounded => "may work on one element for ever",
         External => "runs outside this worker",
-        Plain | WindowInto | Flatten | Reshuffle | WithinReshuffle | Unfused | Grouping => {
-            return None;
-        }
+        Plain | WindowInto | Flatten | Reshuffle | WithinReshuffle | Unfused | Grouping
+        | SessionGrouping => return None,
     })
 }
 

@@ -12,7 +12,8 @@ use crate::seen::SeenSet;
 use crate::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
 /// The head of an answer. The time and key of each output follow it, then the keys listed again,
-/// then the remarks if the poll made any or set a delay, and then that delay.
+/// and then the remarks, the delay and the gap, up to the last of those that the poll has given. The
+/// gap comes with whether the delay counts.
 #[derive(Serialize, Deserialize)]
 struct Answer {
     promise: Promise,
@@ -64,6 +65,9 @@ pub fn ask<O>(
     // Remarks that cannot be read are left over, which `finish` refuses.
     if let Ok(remarks) = reader.take() {
         (round.remarks, round.delay) = (remarks, reader.take().ok());
+        if let Ok((has_delay, gap)) = reader.take() {
+            (round.delay, round.gap) = (round.delay.filter(|_| has_delay), Some(gap));
+        }
     }
     reader.finish().map(|()| head.promise)
 }
@@ -96,10 +100,15 @@ pub fn answer<O>(
     );
     answer.put_packed(outputs.iter().map(|&(_, hash)| hash));
     answer.put_packed(round.listed_again.iter().map(|hash| hash.to_le_bytes()));
-    if round.remarks != Remarks::default() || round.delay.is_some() {
+    if round.remarks != Remarks::default() || round.delay.is_some() || round.gap.is_some() {
         answer.put(&round.remarks)?;
     }
-    round.delay.iter().try_for_each(|delay| answer.put(delay))?;
+    if round.delay.is_some() || round.gap.is_some() {
+        answer.put(&round.delay.unwrap_or_default())?;
+    }
+    if let Some(gap) = &round.gap {
+        answer.put(&(round.delay.is_some(), gap))?;
+    }
     let values = outputs.into_iter().map(|(output, _)| output.value);
     Ok((answer.finish(), values.collect()))
 }

@@ -93,6 +93,7 @@ pub struct Round<'a, O> {
     pub(super) listed_again: Vec<u128>,
     pub(super) dropped: usize,
     pub(super) skipped: usize,
+    pub(super) gap: Option<String>,
     pub(super) cursor: Option<Vec<u8>>,
     pub(super) delay: Option<Duration>,
     pub(super) remarks: Remarks,
@@ -111,6 +112,7 @@ impl<'a, O> Round<'a, O> {
             listed_again: Vec::new(),
             dropped: 0,
             skipped: 0,
+            gap: None,
             cursor: None,
             delay: None,
             remarks: Remarks::default(),
@@ -176,6 +178,12 @@ impl<'a, O> Round<'a, O> {
     #[doc(hidden)]
     pub fn note_skipped(&mut self, count: usize) {
         self.skipped += count;
+    }
+
+    /// Says why the poll leaves out some of its input until a failure has passed.
+    #[doc(hidden)]
+    pub fn note_gap(&mut self, why: Option<String>) {
+        self.gap = why;
     }
 
     /// Offers the output with `key`. `build` runs only if the key is new. Of two offers of one key,

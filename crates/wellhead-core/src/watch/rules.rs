@@ -30,6 +30,9 @@ pub struct Polled<O> {
     pub dropped: usize,
     /// How many of those the poll function knows to have been new.
     pub skipped: usize,
+    /// As for [`Round::note_gap`].
+    #[doc(hidden)]
+    pub gap: Option<String>,
     /// How to carry on, or `None` if this round was the last.
     pub residual: Option<Polling>,
     /// The last promise of an input whose termination condition came to hold in this round.
@@ -60,6 +63,7 @@ impl<O> Polled<O> {
             late: 0,
             dropped: 0,
             skipped: 0,
+            gap: None,
             residual,
             stopped_at: None,
             last: None,
@@ -148,7 +152,7 @@ impl<I> WatchSpec<I> {
     ) -> Result<Polled<O>> {
         let mut next = from.clone();
         next.failing = None;
-        let mut keys = Vec::new();
+        let (mut keys, mut gap) = (Vec::new(), None);
         let (mut cursor_skips_nothing, mut stamped_by_poll) = (false, false);
         let (outputs, held, (dropped, skipped)) = match &from.held {
             Some(held) => {
@@ -159,7 +163,7 @@ impl<I> WatchSpec<I> {
                 let mut round = self.open_round(from, clocks()?.wall)?;
                 let promise = poll(&mut round)?;
                 let dropped = (round.dropped, round.skipped);
-                next.delay = round.delay;
+                (next.delay, gap) = (round.delay, round.gap.take());
                 cursor_skips_nothing = round.remarks.cursor_skips_nothing;
                 stamped_by_poll = round.remarks.stamped_by_poll;
                 let (mut outputs, watermark) =
@@ -179,6 +183,7 @@ impl<I> WatchSpec<I> {
             late: outputs.partition_point(|output| output.timestamp < from.resume.watermark),
             dropped,
             skipped,
+            gap,
             keys,
             dedup: self.dedup,
             cursor_skips_nothing,

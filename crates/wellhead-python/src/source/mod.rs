@@ -32,6 +32,17 @@ pub trait SourceBinding: Sized + Send + Sync + 'static {
         records: Vec<Record<Self::Source>>,
     ) -> PyResult<Bound<'py, PyList>>;
 
+    /// Like [`Self::convert`], but it may leave records out, with their `times`. A source with
+    /// record ids does not use it.
+    fn convert_some<'py>(
+        &self,
+        py: Python<'py>,
+        records: Vec<Record<Self::Source>>,
+        _times: &mut Vec<[u8; 8]>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        self.convert(py, records)
+    }
+
     /// Updates Beam's metrics, at each checkpoint.
     fn report(&self, _py: Python<'_>, _reader: &Reader<Self>) -> PyResult<()> {
         Ok(())

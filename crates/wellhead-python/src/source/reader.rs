@@ -25,6 +25,7 @@ trait AnyReader: Send {
     fn checkpoint(&mut self, py: Python<'_>) -> PyResult<Checkpoint>;
     fn watermark(&mut self) -> Result<i64>;
     fn backlog(&mut self) -> Result<Option<u64>>;
+    fn gap(&mut self) -> Option<String>;
     fn close(&mut self) -> Result<()>;
 }
 
@@ -39,6 +40,7 @@ impl<B: SourceBinding> Typed<B> {
         &self,
         py: Python<'py>,
         records: Vec<Record<B::Source>>,
+        times: &mut Vec<[u8; 8]>,
     ) -> PyResult<Bound<'py, PyList>> {
         let id_of = |record| self.binding.source().record_id(record);
         let Some(prefix) = &self.id_prefix else {
@@ -48,7 +50,7 @@ impl<B: SourceBinding> Typed<B> {
                     std::any::type_name::<B::Source>()
                 )));
             }
-            return self.binding.convert(py, records);
+            return self.binding.convert_some(py, records, times);
         };
         // A record with no id is never dropped.
         let unique = || fastrand::u128(..).to_le_bytes().to_vec();
@@ -66,14 +68,14 @@ impl<B: SourceBinding> AnyReader for Typed<B> {
         let status = py
             .detach(|| reader.read(&mut batch, budget))
             .map_err(raise)?;
-        let times: Vec<_> = batch
+        let mut times: Vec<_> = batch
             .iter()
             .map(|record| record.timestamp.micros().to_le_bytes())
             .collect();
         let records = batch.into_iter().map(|record| record.value).collect();
         let (has_more, has_ended) = (status == ReadStatus::More, status == ReadStatus::Finished);
         Ok((
-            self.convert(py, records)?,
+            self.convert(py, records, &mut times)?,
             times.into_flattened(),
             has_more,
             has_ended,
@@ -102,6 +104,10 @@ impl<B: SourceBinding> AnyReader for Typed<B> {
 
     fn backlog(&mut self) -> Result<Option<u64>> {
         self.reader.backlog()
+    }
+
+    fn gap(&mut self) -> Option<String> {
+        self.reader.gap()
     }
 
     fn close(&mut self) -> Result<()> {
@@ -155,6 +161,10 @@ impl OpenReader {
 
     fn backlog(&self, py: Python<'_>) -> PyResult<Option<u64>> {
         self.with(py, |reader| py.detach(|| reader.backlog()).map_err(raise))
+    }
+
+    fn gap(&self, py: Python<'_>) -> PyResult<Option<String>> {
+        self.with(py, |reader| Ok(reader.gap()))
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {

@@ -2,7 +2,21 @@
 
 use wellhead_core::watch::{Dedup, Round};
 
-use super::{Found, Novelty};
+use super::{Found, Novelty, as_path, found};
+
+/// Every key under which the file at `path` may have been seen. Only that of its path is known of a
+/// file that is not on a local disk.
+pub fn keys_of(path: &[u8]) -> Vec<Vec<u8>> {
+    use KeyForm::{Identity, IdentityAndVersion, Path, Time, Version};
+    let Ok(metadata) = as_path(path).metadata() else {
+        return vec![path.to_vec()];
+    };
+    let (forms, file) = (
+        [Path, Identity, Time, Version, IdentityAndVersion],
+        found(path, &metadata),
+    );
+    forms.map(|form| form.key(path, &file)).into()
+}
 
 /// What a key holds beside the path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,6 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::io::Errno;
 use wellhead_core::Result;
 
 use super::walk::Walk;
@@ -30,6 +32,17 @@ pub(crate) fn as_path(bytes: &[u8]) -> &Path {
     } else {
         bytes
     }))
+}
+
+/// A folder stands for its files, and a path that exists stands for itself, brackets and all.
+pub fn resolved(pattern: &[u8]) -> Vec<u8> {
+    match Path::new(OsStr::from_bytes(pattern)).metadata() {
+        Ok(found) if found.is_dir() && !pattern.ends_with(b"/") => {
+            [&Glob::escape(pattern), &b"/"[..]].concat()
+        }
+        Ok(_) if !pattern.contains(&b'*') => Glob::escape(pattern),
+        _ => pattern.to_vec(),
+    }
 }
 
 impl LocalFiles {
@@ -67,5 +80,15 @@ impl Lister for LocalFiles {
         visit: &mut Visit<'_, FileMetadata>,
     ) -> Result<Coverage> {
         Walk::new(self, &*self.glob(pattern)?, scope).run(visit)
+    }
+}
+
+/// A rename that replaces nothing.
+pub fn rename_to_free(from: &Path, to: &Path) -> std::io::Result<()> {
+    match renameat_with(CWD, from, CWD, to, RenameFlags::NOREPLACE) {
+        // NFS and some others lack the flag.
+        Err(Errno::INVAL) if to.symlink_metadata().is_ok() => Err(Errno::EXIST.into()),
+        Err(Errno::INVAL) => std::fs::rename(from, to),
+        other => Ok(other?),
     }
 }

@@ -1,7 +1,5 @@
 //! The poll function over files: what makes one new, its event time, and the watermark.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 use wellhead_core::state::{seal, unseal};
 use wellhead_core::watch::{Dedup, PollFn, Promise, Round};
@@ -10,7 +8,7 @@ use wellhead_core::{Error, ErrorKind, Result};
 use super::by_time::{ByTime, Census};
 use super::keys::KeyForm;
 use super::settle::{Settling, Unsettled};
-use super::{Coverage, Lister, Scope, Selection, Settle, Visit};
+use super::{Coverage, Lister, Scope, Selection, Settle, Visit, failure_in};
 
 /// What makes a file new, and which event time it gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,14 +142,7 @@ impl<L: Lister> PollFn for MatchFiles<L> {
     fn poll(&self, pattern: &Vec<u8>, round: &mut Round<'_, L::File>) -> Result<Promise> {
         let (now, selected) = (round.time(), self.selection.over(pattern)?);
         let before = round.cursor().map_or(Ok(Memory::default()), unseal)?;
-        let mut settling = Settling {
-            settle: &self.settle,
-            lister: &self.lister,
-            now,
-            before: before.unsettled.clone(),
-            after: Unsettled::new(),
-            marked: HashMap::new(),
-        };
+        let mut settling = Settling::new(&self.settle, &self.lister, now, before.unsettled.clone());
         let form = KeyForm::of(self.novelty, round.dedup());
         let mut by_time =
             (self.novelty == Novelty::ModificationTime).then(|| ByTime::new(before.census, round));
@@ -202,6 +193,7 @@ impl<L: Lister> PollFn for MatchFiles<L> {
         }
         if coverage.gap.is_some() {
             round.note_partial();
+            round.note_gap(failure_in(coverage.gap.as_ref()));
         }
         let (watermark, census) = match by_time {
             Some(by_time) => by_time.offer(&coverage, &mut settling, round),

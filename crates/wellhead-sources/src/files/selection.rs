@@ -48,7 +48,8 @@ pub(crate) struct Selected {
     pub(crate) listing: Vec<u8>,
     /// What a name has to match, where the listing is wider than the pattern.
     name: Option<Glob>,
-    root: usize,
+    /// The length of the root.
+    pub(crate) root: usize,
     include: Vec<Glob>,
     exclude: Vec<Glob>,
     skip_temporary: bool,
@@ -60,7 +61,7 @@ pub(crate) fn name_start(path: &[u8]) -> usize {
     memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1)
 }
 
-fn is_temporary(name: &[u8]) -> bool {
+pub(crate) fn is_temporary(name: &[u8]) -> bool {
     TEMPORARY_STARTS
         .iter()
         .any(|start| name.starts_with(start.as_bytes()))
@@ -89,6 +90,14 @@ impl Selection {
     /// Fails if one of the rules is no valid pattern.
     pub fn validate(&self) -> Result<()> {
         self.over(b"*").map(drop)
+    }
+
+    /// Like [`Self::over`], but a pattern that itself spells out a temporary name gets such files.
+    pub(crate) fn over_named(&self, pattern: &[u8]) -> Result<Selected> {
+        let mut selected = self.over(pattern)?;
+        let mut names = pattern[selected.root..].split(|&byte| byte == b'/');
+        selected.skip_temporary &= !names.any(is_temporary);
+        Ok(selected)
     }
 
     pub(crate) fn over(&self, pattern: &[u8]) -> Result<Selected> {

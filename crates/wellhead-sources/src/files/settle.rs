@@ -25,25 +25,25 @@ pub enum Settle {
 
 /// A file as it was when it last changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Sighting {
+pub(crate) struct Sighting {
     size: u64,
     modified: Timestamp,
     since: Timestamp,
 }
 
 /// The files that have yet to settle, by the hashes of their paths.
-pub(super) type Unsettled = BTreeMap<u128, Sighting>;
+pub(crate) type Unsettled = BTreeMap<u128, Sighting>;
 
 /// The settling of one poll.
-pub(super) struct Settling<'a, L> {
-    pub(super) settle: &'a Settle,
-    pub(super) lister: &'a L,
-    pub(super) now: Timestamp,
+pub(crate) struct Settling<'a, L: ?Sized> {
+    settle: &'a Settle,
+    lister: &'a L,
+    now: Timestamp,
     /// What the last poll left, less the files that this one has emitted.
-    pub(super) before: Unsettled,
-    pub(super) after: Unsettled,
+    before: Unsettled,
+    after: Unsettled,
     /// Whether each folder that was asked about has its marker.
-    pub(super) marked: HashMap<Vec<u8>, bool>,
+    marked: HashMap<Vec<u8>, bool>,
 }
 
 /// The latest moment that the storage may have dated `time`.
@@ -54,10 +54,26 @@ fn latest_moment(time: Timestamp) -> Timestamp {
     }
 }
 
-impl<L: Lister> Settling<'_, L> {
+impl<'a, L: Lister + ?Sized> Settling<'a, L> {
+    pub(crate) fn new(
+        settle: &'a Settle,
+        lister: &'a L,
+        now: Timestamp,
+        before: Unsettled,
+    ) -> Self {
+        Self {
+            settle,
+            lister,
+            now,
+            before,
+            after: Unsettled::new(),
+            marked: HashMap::new(),
+        }
+    }
+
     /// Whether the folder of `path` is complete. Ask before describing the file, so that its size is
     /// the final one.
-    pub(super) fn is_marked(&mut self, path: &[u8]) -> Result<bool> {
+    pub(crate) fn is_marked(&mut self, path: &[u8]) -> Result<bool> {
         let Settle::Marker(marker) = self.settle else {
             return Ok(true);
         };
@@ -74,7 +90,7 @@ impl<L: Lister> Settling<'_, L> {
     }
 
     /// Whether a file that has not been emitted has been still for long enough.
-    pub(super) fn is_still<F>(&mut self, path: &[u8], found: &Found<F>) -> bool {
+    pub(crate) fn is_still<F>(&mut self, path: &[u8], found: &Found<F>) -> bool {
         let &Settle::After(wait) = self.settle else {
             return true;
         };
@@ -99,7 +115,7 @@ impl<L: Lister> Settling<'_, L> {
     }
 
     /// Forgets a file that is being emitted.
-    pub(super) fn emitted(&mut self, path: &[u8]) {
+    pub(crate) fn emitted(&mut self, path: &[u8]) {
         if !self.after.is_empty() || !self.before.is_empty() {
             let key = KeyHash::Murmur3.of(path);
             self.before.remove(&key);
@@ -109,7 +125,7 @@ impl<L: Lister> Settling<'_, L> {
 
     /// The files that have yet to settle. After a `partial` listing, those that it missed are among
     /// them.
-    pub(super) fn finish(mut self, partial: bool) -> Unsettled {
+    pub(crate) fn finish(mut self, partial: bool) -> Unsettled {
         if !partial {
             return self.after;
         }

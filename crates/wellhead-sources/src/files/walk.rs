@@ -43,6 +43,14 @@ fn changed(metadata: &Metadata) -> Timestamp {
     Timestamp::from_micros(seconds.saturating_add(metadata.ctime_nsec() / 1000))
 }
 
+/// The gap of a listing that met no failure.
+const MOVING: &str = "its files were being moved while they were listed";
+
+/// The gap of a listing, if a failure has caused it.
+pub(crate) fn failure_in(gap: Option<&String>) -> Option<String> {
+    gap.filter(|why| *why != MOVING).cloned()
+}
+
 /// Whether `error` proves that a path leads to nothing.
 pub(crate) fn is_absence(error: &io::Error) -> bool {
     matches!(
@@ -51,7 +59,7 @@ pub(crate) fn is_absence(error: &io::Error) -> bool {
     ) || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 
-fn found(path: &[u8], metadata: &Metadata) -> Found<FileMetadata> {
+pub(crate) fn found(path: &[u8], metadata: &Metadata) -> Found<FileMetadata> {
     let modified_seconds = metadata.mtime() as f64 + metadata.mtime_nsec() as f64 * 1e-9;
     let born = metadata.created().ok().filter(|&time| time > UNIX_EPOCH);
     Found {
@@ -119,8 +127,7 @@ impl<'a> Walk<'a> {
         (self.entered, self.raced) = (entered, false);
         self.read_trees(changed, visit)?;
         if self.raced {
-            let gap = || "its files were being moved while they were listed".to_owned();
-            self.coverage.gap.get_or_insert_with(gap);
+            self.coverage.gap.get_or_insert_with(|| MOVING.to_owned());
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ mod properties;
 mod queue;
 mod reader;
 mod record;
+mod seek;
 mod start;
 mod survey;
 mod topics;
@@ -22,18 +23,21 @@ mod writer;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::num::NonZero;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use wellhead_core::read::{CheckpointMark, UnboundedSource};
 use wellhead_core::state::{seal, unseal};
-use wellhead_core::{Error, ErrorKind, Result, Timestamp};
+use wellhead_core::{Error, ErrorKind, Result};
 
+use crate::now;
 use client::{Client, Contact};
 use properties::Properties;
 use topics::{Share, Subscription};
 
 pub use mark::KafkaMark;
 pub use reader::{Backlog, KafkaReader};
+#[doc(hidden)]
+pub use record::MOST_JOINED;
 pub use record::{KafkaRecord, RecordTime, TimePolicy};
 pub use start::Start;
 pub use topics::Topics;
@@ -69,6 +73,10 @@ pub struct KafkaSource {
     /// Whether the caller shows [`Self::warnings`] itself.
     #[doc(hidden)]
     pub is_quiet: bool,
+    /// For a caller that only prints values: a record's value may then be those of up to
+    /// [`MOST_JOINED`] records, with this byte between them.
+    #[doc(hidden)]
+    pub joins_values_with: Option<u8>,
     /// Whether a first run starts at the offsets of `group.id`, where it has any.
     pub from_group: bool,
     /// Where it starts otherwise. With `None` that is up to `auto.offset.reset`.
@@ -110,13 +118,6 @@ fn misconfigured(message: impl fmt::Display) -> Error {
     Error::new(ErrorKind::Configuration, message)
 }
 
-fn now() -> Timestamp {
-    Timestamp::from_micros(0)
-        + SystemTime::now()
-            .duration_since(UNIX_EPOCH)
-            .unwrap_or_default()
-}
-
 impl KafkaSource {
     /// One split that follows `topics` in processing time, from the group's offsets or the latest.
     pub fn new(topics: Topics) -> Self {
@@ -125,6 +126,7 @@ impl KafkaSource {
             properties: BTreeMap::new(),
             tokens: None,
             is_quiet: false,
+            joins_values_with: None,
             from_group: true,
             start: None,
             is_start_explicit: false,

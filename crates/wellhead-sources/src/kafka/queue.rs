@@ -237,9 +237,10 @@ impl Message<'_> {
         unsafe { copied(self.fields().key, self.fields().key_len) }
     }
 
-    pub(super) fn value(&self) -> Option<Vec<u8>> {
-        // SAFETY: the length is that of the payload.
-        unsafe { copied(self.fields().payload, self.fields().len) }
+    pub(super) fn value(&self) -> Option<&[u8]> {
+        let (start, length) = (self.fields().payload, self.fields().len);
+        // SAFETY: the length is that of the payload, which lives as long as the message.
+        (!start.is_null()).then(|| unsafe { std::slice::from_raw_parts(start.cast(), length) })
     }
 
     pub(super) fn size(&self) -> usize {

@@ -273,16 +273,26 @@ impl KafkaReader {
         Some(self.current)
     }
 
-    /// Gives `None` for a record of a partition that has been let go.
+    /// Gives `None` for a record of a partition that has been let go, and for one whose value it has
+    /// joined to that of the `last`.
     fn take_record(
         &mut self,
         message: &Message<'_>,
         now: Timestamp,
+        last: Option<&mut Timestamped<KafkaRecord>>,
     ) -> Result<Option<Timestamped<KafkaRecord>>> {
         let Some(place) = self.place_of(message.partition()) else {
             return Ok(None);
         };
         let (partition, offset) = (&mut self.partitions[place], message.offset());
+        if let (Some(separator), Some(last), TimePolicy::Processing) =
+            (self.source.joins_values_with, last, self.source.time)
+            && (last.value).join(separator, message.value().unwrap_or_default())
+        {
+            partition.read(offset, message.size(), now, now);
+            partition.last = message.epoch().map(|epoch| LastRecord { offset, epoch });
+            return Ok(None);
+        }
         let headers = if self.source.headers {
             message.headers()
         } else {
@@ -294,7 +304,8 @@ impl KafkaReader {
             offset,
             time: message.time(),
             key: message.key(),
-            value: message.value(),
+            value: message.value().map(<[u8]>::to_vec),
+            joined: 0,
             headers: headers.ok_or_else(|| {
                 Error::new(
                     ErrorKind::State,
@@ -422,7 +433,8 @@ impl UnboundedReader for KafkaReader {
         while batch.len() - before < most && bytes < CHUNK_BYTES {
             match client.queue.poll(wait) {
                 Some(Event::Record(message)) => {
-                    batch.extend(self.take_record(&message, now)?);
+                    let record = self.take_record(&message, now, batch[before..].last_mut())?;
+                    batch.extend(record);
                     (bytes, wait) = (bytes + message.size(), Duration::ZERO);
                 }
                 Some(Event::Fault(fault)) => self.take_fault(fault)?,

@@ -25,6 +25,29 @@ pub struct KafkaRecord {
     /// The names and values of its headers, in order. A name ends at its first NUL, and bytes of it
     /// that are not UTF-8 become U+FFFD.
     pub headers: Vec<(String, Option<Vec<u8>>)>,
+    /// How many further values are joined to its own.
+    #[doc(hidden)]
+    pub joined: u8,
+}
+
+/// The most records whose values are joined.
+pub const MOST_JOINED: u8 = 50;
+/// The room for a value that others are joined to.
+const JOINED_BYTES: usize = 8 << 10;
+
+impl KafkaRecord {
+    /// Adds `value` to its own after `separator`, unless it has enough.
+    pub(super) fn join(&mut self, separator: u8, value: &[u8]) -> bool {
+        let own = self.value.get_or_insert_default();
+        let fits = self.joined < MOST_JOINED - 1 && own.len() + value.len() < JOINED_BYTES;
+        if fits {
+            own.reserve_exact(JOINED_BYTES - own.len());
+            own.push(separator);
+            own.extend_from_slice(value);
+            self.joined += 1;
+        }
+        fits
+    }
 }
 
 /// A record's own timestamp, in milliseconds since the epoch.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use serde::{Deserialize, Serialize};
 use wellhead_core::watch::KeyHash;
 
-use super::archive::{self, Unpacker};
+use wellhead_formats::archive::{self, Unpacker};
 
 /// How many bytes each fingerprint covers.
 pub(super) const SPAN: usize = 1024;

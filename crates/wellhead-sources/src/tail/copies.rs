@@ -267,7 +267,14 @@ impl Scan<'_> {
             Presence::Deleted => (listing.or_count(end_of(track.file.as_ref()?))?.0, None),
             Presence::Stored | Presence::AtPath => return None,
         };
-        let seeker = Seeker { track, reach };
+        // A deleted file that is still open has no absence to note that.
+        let has_successor = || pool.by_path.contains_key(&track.place.path);
+        let is_replaced = absence.map_or_else(has_successor, |absence| absence.is_replaced);
+        let seeker = Seeker {
+            track,
+            reach,
+            is_replaced,
+        };
         // After an earlier scan has seen it emptied, the same few lines are new ones.
         let was_seen_gone = absence.is_some_and(|absence| absence.searches >= SEARCHES);
         let mut fit = |other: u64| {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use wellhead_core::read::WatermarkPolicy;
 use wellhead_core::{Result, Timestamp};
 
-use super::{Line, misconfigured};
+use super::misconfigured;
 
 const ISO_8601: &str =
     r"(?-u)\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(?:[.,]\d{1,9})?(?:[Zz]|[+-]\d\d:?\d\d)?";
@@ -19,12 +19,15 @@ const ISO_8601: &str =
 /// when the clocks go back.
 const DISORDER: (Duration, Duration) = (Duration::from_secs(60), Duration::from_secs(1200));
 
+pub(super) const CONTAINER: &str = "container";
+
 /// How lines tell their time.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LineTime {
     /// A `strptime` format, which is read from the start of the text. `iso8601` stands for the first
-    /// time of that form anywhere in it.
+    /// time of that form anywhere in it, and `container` for the time that a container's runtime
+    /// gave the line.
     pub format: String,
     /// A regular expression that finds the text: its first group, or else all of its match. By
     /// default the text is the line.
@@ -35,6 +38,9 @@ pub struct LineTime {
     pub out_of_orderness: Duration,
     /// After this long without a line, the watermark follows the clock.
     pub idle_timeout: Option<Duration>,
+    /// The runner's watermark when the run began, which may be later than that of the mark.
+    #[doc(hidden)]
+    pub first_watermark: Timestamp,
 }
 
 impl LineTime {
@@ -46,6 +52,7 @@ impl LineTime {
             zone: "UTC".into(),
             out_of_orderness: Duration::ZERO,
             idle_timeout: None,
+            first_watermark: Timestamp::MIN,
         }
     }
 }
@@ -95,7 +102,7 @@ impl TimeParser {
                 ))
             })?,
         };
-        if time.format == "iso8601" {
+        if ["iso8601", CONTAINER].contains(&time.format.as_str()) {
             parser.form = Form::Iso(regex(ISO_8601, "iso8601")?);
         } else {
             // A format that cannot read what it writes would leave every line without a time.
@@ -209,6 +216,7 @@ pub(super) struct EventClock {
     parser: TimeParser,
     policy: WatermarkPolicy,
     out_of_orderness: Duration,
+    first_watermark: Timestamp,
     newest: Option<Timestamp>,
 }
 
@@ -218,6 +226,7 @@ impl EventClock {
             parser: TimeParser::new(time)?,
             policy: WatermarkPolicy::new(time.out_of_orderness, time.idle_timeout, now),
             out_of_orderness: time.out_of_orderness,
+            first_watermark: time.first_watermark,
             newest: None,
         })
     }
@@ -231,25 +240,26 @@ impl EventClock {
         self.policy.observe(time, now);
     }
 
-    /// The event time of `line`. One that tells none gets that of the line before, and is never late.
+    /// The event time in `text`, and whether it tells one. If not, it gets that of the line before,
+    /// and is never late.
     pub(super) fn stamp(
         &mut self,
-        line: &mut Line,
+        text: &[u8],
         file: &mut Option<FileTimes>,
         now: Timestamp,
         watermark: Timestamp,
-    ) -> Timestamp {
+    ) -> (Timestamp, bool) {
         let (last, newest) = (file.map(|times| times.last), self.newest);
-        let Some(time) = self.parser.parse(&line.text, Context { now, last, newest }) else {
-            line.lacks_time = true;
-            return last.or(newest).unwrap_or(now).max(watermark);
+        let Some(time) = self.parser.parse(text, Context { now, last, newest }) else {
+            let earliest = watermark.max(self.first_watermark);
+            return (last.or(newest).unwrap_or(now).max(earliest), false);
         };
         // One line that claims a time to come must not close every window until then.
         let last = time.min(now);
         let latest = file.map_or(last, |times| times.latest.max(last));
         *file = Some(FileTimes { last, latest });
         self.observe(last, now);
-        time
+        (time, true)
     }
 
     /// The watermark, while files with these times have more to read.

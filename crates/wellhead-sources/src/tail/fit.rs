@@ -33,6 +33,8 @@ pub(super) enum Fit {
 pub(super) struct Seeker<'a> {
     pub(super) track: &'a Track,
     pub(super) reach: Anchor,
+    /// Whether its path has other content now.
+    pub(super) is_replaced: bool,
 }
 
 impl Seeker<'_> {
@@ -80,9 +82,8 @@ impl Seeker<'_> {
     /// would be read anyway.
     pub(super) fn has_second_sign(&self, other: &Track) -> bool {
         let track = self.track;
-        let is_replaced = track.absence().is_some_and(|absence| absence.is_replaced);
         let is_unwanted = !other.details.is_asked && other.details.origin.is_none();
-        let is_rotation = is_replaced || track.place.is_retired || self.looks_rotated(other);
+        let is_rotation = self.is_replaced || track.place.is_retired || self.looks_rotated(other);
         other.details.modified == track.details.modified
             || (!self.was_packed() && (is_rotation || is_unwanted))
     }

@@ -13,13 +13,13 @@ use std::time::{Duration, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use wellhead_core::Result;
 
-use super::archive;
 use super::event_time::now;
 use super::names::{
     LearnedNames, Rotations, folder_of, name_of, rotated_from, usually_rotated_from,
 };
 use super::{TailFiles, misconfigured};
 use crate::files::{Glob, LocalFiles, Selected, Selection, as_path, is_absence};
+use wellhead_formats::archive;
 
 /// How many names of each subfolder a search looks at. Most subfolders hold no rotations at all.
 const MOST_IN_SUBFOLDER: usize = 10_000;
@@ -259,6 +259,9 @@ pub(super) struct Listing {
     /// Counts the failures that may pass, such as a lack of descriptors. A look during which this
     /// has grown proves nothing.
     pub(super) failures: u64,
+    /// The first file or folder that is asked for and could not be read since the last scan began,
+    /// and why.
+    pub(super) gap: Option<String>,
 }
 
 impl Listing {
@@ -280,6 +283,7 @@ impl Listing {
             all: own.over(b"*")?,
             warned: LocalFiles::default(),
             failures: 0,
+            gap: None,
         })
     }
 
@@ -291,6 +295,12 @@ impl Listing {
 
     pub(super) fn excludes(&self, path: &[u8]) -> bool {
         self.pattern(self.is_folder()).excludes(path)
+    }
+
+    pub(super) fn note_missing_root(&mut self) {
+        let root = as_path(self.pattern(self.is_folder()).root());
+        let why = format!("the folder {root:?} has had files, and is missing");
+        self.gap.get_or_insert(why);
     }
 
     fn is_folder(&self) -> bool {
@@ -321,8 +331,20 @@ impl Listing {
         result.ok()
     }
 
+    fn note_gap<T>(&mut self, path: &[u8], result: &io::Result<T>) {
+        if let Err(error) = result
+            && !is_absence(error)
+        {
+            let why = || format!("cannot read {:?}: {error}", as_path(path));
+            self.gap.get_or_insert_with(why);
+        }
+    }
+
     /// Also warns of a failure once for each path, unless that is only missing.
     pub(super) fn or_warn<T>(&mut self, path: &[u8], result: io::Result<T>) -> Option<T> {
+        if result.is_err() && !path.ends_with(b"/") && self.asks_for(path) {
+            self.note_gap(path, &result);
+        }
         if let Err(error) = &result
             && error.kind() != io::ErrorKind::NotFound
             && self.may_warn_of(path)
@@ -348,13 +370,18 @@ impl Listing {
         let plain = pattern.glob.pattern();
         let plain = (pattern.glob.root().is_none() && pattern.asks_for(plain)).then_some(plain);
         let mut wanted = Vec::from_iter(plain.map(|path| (path.to_vec(), Role::Asked)));
+        let is_plain = plain.is_some();
         let mut folders = Vec::from_iter(learned.keys().map(|folder| (folder.clone(), false)));
         folders.push((root, true));
         while let Some((folder, is_reached)) = folders.pop() {
             if !listed.folders.insert(folder.clone()) {
                 continue;
             }
-            let entries = self.or_warn(&folder, entries_of(&folder, usize::MAX));
+            let entries = entries_of(&folder, usize::MAX);
+            if is_reached && !is_plain {
+                self.note_gap(&folder, &entries);
+            }
+            let entries = self.or_warn(&folder, entries);
             let pattern = self.pattern(is_folder);
             for (path, is_folder) in entries.into_iter().flatten() {
                 listed.names += 1;
@@ -481,7 +508,7 @@ fn locked_by_this_process() -> HashSet<u64> {
 }
 
 /// The first `most` paths in `folder`, and whether each is a folder's, which then ends in a slash.
-fn entries_of(folder: &[u8], most: usize) -> io::Result<Vec<(Vec<u8>, bool)>> {
+pub(super) fn entries_of(folder: &[u8], most: usize) -> io::Result<Vec<(Vec<u8>, bool)>> {
     let describe = |entry: DirEntry| {
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
         let slash: &[u8] = if is_folder { b"/" } else { b"" };

@@ -1,10 +1,11 @@
 //! Follows log files through their rotations, and reads each line once.
 
-mod archive;
+mod container;
 mod content;
 mod copies;
 mod event_time;
 mod fit;
+mod head;
 mod listing;
 mod losses;
 mod mark;
@@ -13,6 +14,7 @@ mod newcomers;
 mod reader;
 mod records;
 mod scan;
+mod seek;
 mod text;
 mod track;
 mod visit;
@@ -28,6 +30,8 @@ use crate::files::Selection;
 
 pub use bytes::Bytes;
 pub use event_time::LineTime;
+#[doc(hidden)]
+pub use head::Head;
 pub use mark::TailMark;
 pub use reader::TailReader;
 
@@ -48,6 +52,8 @@ pub struct Line {
     pub has_replacements: bool,
     /// Whether no time could be parsed from it, so that it got that of the line before.
     pub lacks_time: bool,
+    #[doc(hidden)]
+    pub head: Option<Arc<Head>>,
 }
 
 /// Reads the lines of the local files that match a pattern, as they are written.
@@ -95,6 +101,16 @@ pub struct TailFiles {
     pub line_ending_timeout: Option<Duration>,
     /// How to find a line's event time. With `None` it is the time of reading.
     pub time: Option<LineTime>,
+    /// Whether the files are the logs of containers, in CRI's format or in Docker's. A line is then
+    /// what the program wrote, with its parts joined.
+    pub container_logs: bool,
+    /// Whether each line comes with the first ones of its file.
+    #[doc(hidden)]
+    pub keeps_heads: bool,
+    /// Whether a record may be many lines of ASCII with the LFs between them, for a caller that only
+    /// prints them.
+    #[doc(hidden)]
+    pub gives_runs: bool,
 }
 
 impl TailFiles {
@@ -112,6 +128,9 @@ impl TailFiles {
             multiline_timeout: Duration::from_secs(2),
             line_ending_timeout: None,
             time: None,
+            container_logs: false,
+            keeps_heads: false,
+            gives_runs: false,
         }
     }
 }

@@ -10,7 +10,6 @@ use std::io;
 use std::ops::Bound;
 use std::time::Duration;
 
-use super::archive;
 use super::content::{Anchor, SPAN, Window, end_of};
 use super::copies::{ByHead, MOST_ALIKE};
 use super::listing::may_pass;
@@ -19,6 +18,7 @@ use super::scan::{Before, Files, Scan};
 use super::text::Text;
 use super::track::{Hold, Presence, ROTATION_WAIT, Track, Tracks};
 use crate::files::as_path;
+use wellhead_formats::archive;
 
 /// How long a copy of a large file may take to make.
 const LONGEST_COPY: Duration = Duration::from_secs(300);
@@ -252,7 +252,9 @@ impl Scan<'_> {
                     if track.stamp.is_some_and(|now| {
                         (now.modified, now.size) == (stamp.modified, stamp.size)
                     }) && tracks.get(&of).is_some_and(|of| {
-                        of.absence().is_none() && !may_have_started_again(track, of)
+                        // No search gives a copy to its original while their folder is away.
+                        let waits = self.is_away && of.place.anchor.offset >= of.details.size;
+                        (of.absence().is_none() || waits) && !may_have_started_again(track, of)
                     }) =>
                 {
                     copied.insert(of, None);

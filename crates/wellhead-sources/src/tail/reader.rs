@@ -450,6 +450,10 @@ impl UnboundedReader for TailReader {
         ))
     }
 
+    fn gap(&mut self) -> Option<String> {
+        self.files.listing.gap.clone()
+    }
+
     fn checkpoint(&mut self) -> Result<Checkpoint<TailMark>> {
         let tracks = self.files.tracks.values();
         let mark = self.mark.get_or_insert_with(|| TailMark {

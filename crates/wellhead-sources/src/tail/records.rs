@@ -19,7 +19,29 @@ pub(super) enum End {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Excess {
     pub(super) of_line: bool,
-    of_record: bool,
+    /// The lowest bit says whether it is of a record. The rest are [`Self::taken_ahead`]. The first
+    /// version stored a boolean, which has the same bytes.
+    bits: u64,
+}
+
+impl Excess {
+    fn is_of_record(self) -> bool {
+        self.bits & 1 == 1
+    }
+
+    /// In a container's log: how many of the next lines of each stream were part of a record before.
+    pub(super) fn taken_ahead(self) -> [u32; 2] {
+        [self.bits as u32 >> 1, (self.bits >> 32) as u32]
+    }
+
+    pub(super) fn with_taken_ahead(self, [output, errors]: [u32; 2]) -> Self {
+        let bits = u64::from(errors) << 32 | u64::from(output << 1);
+        Self { bits, ..self }
+    }
+
+    pub(super) fn of_line_alone(self) -> Self {
+        Self { bits: 0, ..self }
+    }
 }
 
 /// What the lines so far have shown of a file's line endings.
@@ -200,6 +222,33 @@ impl Splitter<'_> {
         self.next_of_any_kind(bytes, (excess, endings), end)
     }
 
+    /// All the first lines within `most` bytes as one record, as far as they are ASCII that each
+    /// give their own bytes and end with LF.
+    pub(super) fn run(&self, bytes: &[u8], state: (Excess, Endings), most: usize) -> Option<Piece> {
+        if state != (Excess::default(), Endings::Feeds)
+            || self.start.is_some()
+            || !self.text.keeps(true)
+        {
+            return None;
+        }
+        let bytes = &bytes[..bytes.len().min(self.limit).min(most)];
+        // With no early exit, the compiler looks at a whole part at once.
+        let is_plain = |part: &&[u8]| {
+            let each = part.iter().map(|&it| it.cast_signed() > 0 && it != b'\r');
+            each.fold(true, |all, one| all & one)
+        };
+        let plain: usize = bytes
+            .chunks(128)
+            .take_while(is_plain)
+            .map(<[u8]>::len)
+            .sum();
+        let end = memchr::memrchr(b'\n', &bytes[..plain])?;
+        Some(Piece {
+            length: end + 1,
+            record: Some((end, false)),
+        })
+    }
+
     fn next_of_any_kind(
         &self,
         bytes: &[u8],
@@ -224,7 +273,8 @@ impl Splitter<'_> {
         }
         let by_returns = *endings == Endings::Returns;
         let mut record = self.line(bytes, by_returns, end)?;
-        if excess.of_line || (excess.of_record && !self.starts_a_record(&bytes[..record.text])) {
+        if excess.of_line || (excess.is_of_record() && !self.starts_a_record(&bytes[..record.text]))
+        {
             excess.of_line = !record.is_whole;
             return Some(Piece {
                 length: record.length,
@@ -257,7 +307,7 @@ impl Splitter<'_> {
         let is_cut = record.text > self.limit;
         *excess = Excess {
             of_line: !record.is_whole,
-            of_record: is_cut && self.start.is_some(),
+            bits: (is_cut && self.start.is_some()).into(),
         };
         Some(Piece {
             length: record.length,

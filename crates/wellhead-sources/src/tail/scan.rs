@@ -100,6 +100,7 @@ impl Files {
 
     /// Looks at the disk, and gives the number of names that it listed.
     pub(super) fn scan(&mut self, before: Before) -> usize {
+        self.listing.gap = None;
         let mut scan = Scan {
             first_new: self.last + 1,
             files: self,
@@ -118,6 +119,9 @@ impl Files {
         }
         scan.judge_newcomers();
         scan.forget_what_is_gone();
+        if scan.listed.root.is_none() && scan.files.root.is_some() {
+            scan.files.listing.note_missing_root();
+        }
         scan.listed.names
     }
 

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use wellhead_core::Result;
-
-use super::misconfigured;
+use wellhead_formats::encoding::Charset;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Text {
@@ -16,26 +15,11 @@ pub(super) enum Text {
 }
 
 impl Text {
-    /// Takes Python's names and the web's.
     pub(super) fn named(name: Option<&str>) -> Result<Self> {
-        let Some(name) = name else {
-            return Ok(Self::Raw);
-        };
-        let dashed = name.to_ascii_lowercase().replace('_', "-");
-        let label = match dashed.replace('-', "").as_str() {
-            "latin1" | "iso88591" | "l1" => return Ok(Self::Latin1),
-            "utf8sig" | "ascii" | "usascii" => "utf-8",
-            "utf16le" => "utf-16le",
-            "utf16be" => "utf-16be",
-            "cp932" => "shift-jis",
-            "cp936" => "gbk",
-            "cp949" => "euc-kr",
-            "macroman" => "macintosh",
-            _ => &dashed,
-        };
-        let encoding = Encoding::for_label_no_replacement(label.as_bytes());
-        encoding.map(Self::Encoded).ok_or_else(|| {
-            misconfigured(format!("the encoding {name:?} is not one that can be read, as utf-8, utf-16, latin-1 and cp1252 are"))
+        Ok(match name.map(Charset::named).transpose()? {
+            None => Self::Raw,
+            Some(Charset::Latin1) => Self::Latin1,
+            Some(Charset::Web(encoding)) => Self::Encoded(encoding),
         })
     }
 

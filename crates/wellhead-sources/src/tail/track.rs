@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::content::{Anchor, Sample, Window};
+use super::head::Head;
 use super::listing::{Candidate, Identity, Role, Stamp, age, open};
 use super::mark::{Details, Place};
 use super::names::is_named_after;
@@ -89,6 +90,7 @@ pub(super) struct Track {
     pub(super) is_blocked: bool,
     /// Whether a visit did not find the bytes that were read.
     pub(super) is_rewritten: bool,
+    pub(super) head: Option<Arc<Head>>,
 }
 
 impl Track {
@@ -110,6 +112,7 @@ impl Track {
             is_old: false,
             is_blocked: false,
             is_rewritten: false,
+            head: None,
         }
     }
 

@@ -10,13 +10,14 @@ use bytes::Bytes;
 use regex::bytes::Regex;
 use wellhead_core::{Error, ErrorKind, Result, Timestamp, Timestamped};
 
+use super::container::{Joiner, Message};
 use super::content::{Filled, Window};
-use super::event_time::{EventClock, now, regex};
+use super::event_time::{CONTAINER, EventClock, now, regex};
 use super::listing::Stamp;
 use super::records::{End, Endings, Splitter};
 use super::text::Text;
 use super::track::{Track, Waits};
-use super::{Line, TailFiles, misconfigured};
+use super::{Line, TailFiles, head, misconfigured};
 use crate::files::as_path;
 use std::fs::File;
 
@@ -32,6 +33,11 @@ pub(super) struct Format {
     pub(super) clock: Option<EventClock>,
     limit: usize,
     strict: bool,
+    /// For the logs of containers: how long a record waits for a further line.
+    container: Option<Duration>,
+    has_runtimes_time: bool,
+    keeps_heads: bool,
+    gives_runs: bool,
 }
 
 impl Format {
@@ -46,8 +52,25 @@ impl Format {
             regex(expression, "the multi-line start")?;
             regex(&format!(r"\A(?:{expression})"), "the multi-line start")
         };
+        let text = Text::named(source.encoding.as_deref())?;
+        let has_runtimes_time = (source.time.as_ref()).is_some_and(|time| time.format == CONTAINER);
+        match source.container_logs {
+            false if has_runtimes_time => {
+                Err("the timestamp format \"container\" needs container logs")
+            }
+            true if text.unit() > Some(1) => Err("the logs of containers are never UTF-16"),
+            true if source.keeps_heads => {
+                Err("the logs of containers have no header. Set header to False")
+            }
+            _ => Ok(()),
+        }
+        .map_err(misconfigured)?;
         Ok(Self {
-            text: Text::named(source.encoding.as_deref())?,
+            text,
+            container: source.container_logs.then_some(source.multiline_timeout),
+            has_runtimes_time,
+            keeps_heads: source.keeps_heads,
+            gives_runs: source.gives_runs && source.time.is_none() && !source.container_logs,
             multiline_start: source
                 .multiline_start
                 .as_deref()
@@ -107,6 +130,11 @@ impl Visit {
         }
     }
 
+    /// Carries on after [`Pause::TurnOver`].
+    pub(super) fn next_turn(&mut self) {
+        self.until = self.window.offset() + QUANTUM;
+    }
+
     /// Reads on, until `batch` has `most` records.
     pub(super) fn read(
         &mut self,
@@ -117,6 +145,18 @@ impl Visit {
         most: usize,
     ) -> Pause {
         loop {
+            if format.keeps_heads {
+                match head::refresh(
+                    track,
+                    &self.window,
+                    format.text,
+                    self.end.unwrap_or(End::Open),
+                ) {
+                    Ok(true) => {}
+                    Ok(false) => return Pause::Rewritten,
+                    Err(error) => return Pause::Unreadable(error),
+                }
+            }
             if let Err(error) = self.take_records(track, format, watermark, batch, most) {
                 return Pause::Invalid(error);
             } else if batch.len() >= most {
@@ -171,20 +211,49 @@ impl Visit {
             limit: format.limit,
             start: format.multiline_start.as_ref(),
         };
-        let joins_lines = splitter.start.is_some() && text != Text::Raw;
+        let joiner = format.container.map(|timeout| Joiner {
+            limit: format.limit,
+            start: splitter.start,
+            timeout,
+        });
+        let joins_lines = splitter.start.is_some() && text != Text::Raw && joiner.is_none();
         let (end, mut block) = (self.end.unwrap_or(End::Open), Block::default());
-        while batch.len() < most
-            && let Some(piece) = splitter.next(
-                window.unread(),
-                (&mut track.place.excess, &mut track.details.endings),
-                end,
-            )
-        {
-            let Some((length, is_cut)) = piece.record else {
-                window.consume(piece.length);
+        while batch.len() < most {
+            let excess_before = track.place.excess;
+            let (state, mut runtimes_time) =
+                ((&mut track.place.excess, &mut track.details.endings), None);
+            // A file is known by the end of its first line, too.
+            let may_run = format.gives_runs && track.place.first.offset > 0;
+            let run =
+                may_run.then(|| splitter.run(window.unread(), (*state.0, *state.1), LARGEST_BLOCK));
+            let next = match &joiner {
+                None => (run
+                    .flatten()
+                    .or_else(|| splitter.next(window.unread(), state, end)))
+                .map(|piece| {
+                    let text =
+                        |(length, is_cut)| (block.text(window, length, most - batch.len()), is_cut);
+                    (piece.length, piece.record.map(text))
+                }),
+                Some(joiner) => {
+                    joiner
+                        .next(window.unread(), state, end)
+                        .map(|(length, message)| {
+                            let text = |message: Message| {
+                                runtimes_time = format.has_runtimes_time.then_some(message.time);
+                                ((message.text.into(), false), message.is_cut)
+                            };
+                            (length, message.map(text))
+                        })
+                }
+            };
+            let Some((consumed, record)) = next else {
+                break;
+            };
+            let Some(((bytes, is_ascii), is_cut)) = record else {
+                window.consume(consumed);
                 continue;
             };
-            let (bytes, is_ascii) = block.text(window, length, most - batch.len());
             let (content, has_replacements) = match text.keeps(is_ascii) && !joins_lines {
                 true => (bytes, false),
                 false => match text.decode(&bytes, is_cut) {
@@ -203,15 +272,21 @@ impl Visit {
                 is_cut,
                 has_replacements,
                 lacks_time: false,
+                head: track.head.clone(),
             };
             if has_replacements && format.strict {
                 // It has no ending of its own yet, if it is read again.
                 track.details.endings = track.details.endings.before_its_line();
+                track.place.excess = excess_before;
                 return Err(invalid_bytes(&line, track.file.as_ref(), text));
             }
             let timestamp = match &mut format.clock {
                 Some(clock) => {
-                    clock.stamp(&mut line, &mut track.details.times, read_time, watermark)
+                    let text = runtimes_time.as_deref().unwrap_or(&line.text);
+                    let (time, is_told) =
+                        clock.stamp(text, &mut track.details.times, read_time, watermark);
+                    line.lacks_time = !is_told;
+                    time
                 }
                 None => read_time,
             };
@@ -219,7 +294,7 @@ impl Visit {
                 value: line,
                 timestamp,
             });
-            window.consume(piece.length);
+            window.consume(consumed);
             if track.place.first.offset == 0 {
                 track.place.first = window.anchor();
             }

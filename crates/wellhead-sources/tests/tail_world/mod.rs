@@ -133,6 +133,11 @@ impl World {
         bytes
     }
 
+    pub fn short_lines(&mut self, count: usize) -> Vec<String> {
+        self.lines += count;
+        Vec::from_iter((self.lines - count..self.lines).map(|line| format!("#{line} $\n")))
+    }
+
     pub fn write(&mut self, log: usize) {
         self.finish_line(log);
         let mut bytes = self.new_lines();

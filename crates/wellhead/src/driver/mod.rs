@@ -12,8 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use wellhead_core::{Error, ErrorKind, Result};
 
-use crate::engine::{Bundle, Clock, PendingAcks, SharedSession, Stage};
+use crate::engine::{Bundle, Clock, SharedSession, Stage};
 use crate::state::{CommitPolicy, Session, State};
+use crate::status::{End, Monitor};
 
 pub use read::{Batch, ReadOptions};
 pub use watch::Found;
@@ -64,6 +65,7 @@ pub struct Driver {
     state: Option<State>,
     threads: usize,
     stop: Stop,
+    monitor: Monitor,
 }
 
 /// Asks a [`Driver`] to stop. What it has read by then is still handed over and committed.
@@ -95,6 +97,7 @@ impl Driver {
             state: None,
             threads: std::thread::available_parallelism().map_or(1, NonZero::get),
             stop: Stop::default(),
+            monitor: Monitor::default(),
         }
     }
 
@@ -118,8 +121,14 @@ impl Driver {
         self.stop.clone()
     }
 
+    /// What follows this driver's runs.
+    #[doc(hidden)]
+    pub fn monitor(&self) -> &Monitor {
+        &self.monitor
+    }
+
     /// The session, for a run that may yet be refused.
-    fn open<T>(&self, id: Option<&str>) -> Result<Option<Session<PendingAcks>>> {
+    fn open<T>(&self, id: Option<&str>) -> Result<Option<SharedSession>> {
         let Some(state) = &self.state else {
             return Ok(None);
         };
@@ -128,15 +137,34 @@ impl Driver {
             let message = format!("{name} must implement state_id() to be run with a state file");
             Error::new(ErrorKind::Configuration, message)
         })?;
-        Session::open(state, id, None, CommitPolicy::Fused).map(Some)
+        let mut session = Session::open(state, id, None, CommitPolicy::Fused)?;
+        session.report_to(self.monitor.clone(), Vec::new())?;
+        Ok(Some(SharedSession::new(session)))
     }
-}
 
-/// The stage of a run that has passed its checks. A file that takes no write fails it at once.
-fn stage_of(mut session: Option<Session<PendingAcks>>) -> Result<Arc<Stage>> {
-    session.as_mut().map(Session::prepare).transpose()?;
-    let session = session.map(SharedSession::new);
-    Ok(Arc::new(Stage::own(Clock::System, session)))
+    /// Calls `run` with the session, and reports how that has ended before it lets go of the name.
+    fn reporting<T>(
+        &self,
+        id: Option<&str>,
+        run: impl FnOnce(Option<&SharedSession>) -> Result<()>,
+    ) -> Result<()> {
+        let session = self.open::<T>(id)?;
+        let outcome = run(session.as_ref());
+        match &outcome {
+            Ok(()) if self.stop.is_requested() => self.monitor.end(End::Stopped),
+            Ok(()) => self.monitor.end(End::Finished),
+            Err(error) => self.monitor.fail(error),
+        }
+        outcome
+    }
+
+    /// The stage of a run that has passed its checks. A file that takes no write fails it at once.
+    fn stage_of(&self, session: Option<&SharedSession>) -> Result<Arc<Stage>> {
+        session.map(|it| it.with(Session::prepare)).transpose()?;
+        let mut stage = Stage::own(Clock::System, session.cloned());
+        stage.monitor = self.monitor.clone();
+        Ok(Arc::new(stage))
+    }
 }
 
 /// Stores and acknowledges the turn of `bundle`, whose records have been handled.

@@ -9,8 +9,8 @@ use wellhead_core::read::{
 use wellhead_core::{Result, Timestamp, Timestamped};
 
 use super::watermarks::Watermarks;
-use super::{Driver, commit, stage_of};
-use crate::engine::{Notice, ReadEngine, ReadSettings, Shared, SplitId};
+use super::{Driver, commit};
+use crate::engine::{Notice, ReadEngine, ReadSettings, Shared, SharedSession, SplitId};
 use crate::state::{SplitNames, name_splits};
 use crate::system::{fresh_ticket, now};
 
@@ -101,15 +101,30 @@ impl Driver {
         &self,
         source: S,
         options: ReadOptions,
-        mut handle: impl FnMut(Batch<Record<S>>) -> Result<()>,
+        handle: impl FnMut(Batch<Record<S>>) -> Result<()>,
     ) -> Result<()>
     where
         S: UnboundedSource<Reader: Send> + Clone + Send + Sync,
         Record<S>: Send,
     {
         source.validate()?;
+        self.reporting::<S>(source.state_id().as_deref(), |session| {
+            self.read_with(session, source, options, handle)
+        })
+    }
+
+    fn read_with<S>(
+        &self,
+        session: Option<&SharedSession>,
+        source: S,
+        options: ReadOptions,
+        mut handle: impl FnMut(Batch<Record<S>>) -> Result<()>,
+    ) -> Result<()>
+    where
+        S: UnboundedSource<Reader: Send> + Clone + Send + Sync,
+        Record<S>: Send,
+    {
         let id = source.state_id();
-        let mut session = self.open::<S>(id.as_deref())?;
         let split = initial_splits(source.clone(), options.splits)?;
         match split.failure {
             // The stored marks are those of the splits.
@@ -139,15 +154,15 @@ impl Driver {
                 own: own.to_vec(),
                 all: (element == 0).then(|| names.clone()),
             };
-            let restriction = match &mut session {
-                Some(session) => session.restore_read(&names, &[], bounds)?,
+            let restriction = match session {
+                Some(session) => session.with(|it| it.restore_read(&names, &[], bounds))?,
                 None => ReadRestriction::initial(bounds, fresh_ticket()),
             };
             first_turns.push((Timestamp::MIN, (element, restriction)));
         }
         // With state, no split gets a second turn until all have said where they start.
         let mut unstarted = session.as_ref().map_or(0, |_| first_turns.len());
-        let stage = stage_of(session)?;
+        let stage = self.stage_of(session)?;
         let engine = ReadEngine::new(ReadSettings {
             retry_for: options.retry_for,
             ..ReadSettings::new(options.limits)

@@ -7,8 +7,8 @@ use wellhead_core::{Result, Timestamp, Timestamped};
 
 use super::slow_polls::SlowPolls;
 use super::watermarks::Watermarks;
-use super::{Driver, commit, stage_of};
-use crate::engine::{Clock, Notice, Shared, WatchEngine, WatchTurn};
+use super::{Driver, commit};
+use crate::engine::{Clock, Notice, Shared, SharedSession, WatchEngine, WatchTurn};
 
 /// What one round of one input found. That may be nothing.
 pub struct Found<'a, P: PollFn> {
@@ -59,12 +59,27 @@ impl Driver {
         inputs: &[P::Input],
         spec: &WatchSpec<P::Input>,
         codec: &(impl OutputCodec<P::Output> + Sync),
+        handle: impl FnMut(&mut Found<'_, P>) -> Result<()>,
+    ) -> Result<()>
+    where
+        P: PollFn<Input: AsRef<[u8]> + Sync, Output: Send + Sync> + Sync,
+    {
+        self.reporting::<P>(poll_fn.state_id().as_deref(), |session| {
+            self.watch_with(session, (poll_fn, inputs), spec, codec, handle)
+        })
+    }
+
+    fn watch_with<P>(
+        &self,
+        session: Option<&SharedSession>,
+        (poll_fn, inputs): (&P, &[P::Input]),
+        spec: &WatchSpec<P::Input>,
+        codec: &(impl OutputCodec<P::Output> + Sync),
         mut handle: impl FnMut(&mut Found<'_, P>) -> Result<()>,
     ) -> Result<()>
     where
         P: PollFn<Input: AsRef<[u8]> + Sync, Output: Send + Sync> + Sync,
     {
-        let mut session = self.open::<P>(poll_fn.state_id().as_deref())?;
         let engine = WatchEngine {
             spec,
             codec,
@@ -73,13 +88,13 @@ impl Driver {
         let mut first_turns = Vec::new();
         for (index, input) in inputs.iter().enumerate() {
             let mut polling = engine.initial(&Clock::System, input, Timestamp::MIN)?;
-            if let Some(session) = &mut session {
-                let key = input.as_ref();
-                polling = session.restore_watch(key, &String::from_utf8_lossy(key), polling)?;
+            if let Some(session) = session {
+                let (key, label) = (input.as_ref(), String::from_utf8_lossy(input.as_ref()));
+                polling = session.with(|it| it.restore_watch(key, &label, polling))?;
             }
             first_turns.push((polling.resume.due, (index, polling)));
         }
-        let stage = stage_of(session)?;
+        let stage = self.stage_of(session)?;
         let mut watermarks = Watermarks::new(first_turns.iter().map(|(_, (_, p))| &p.resume));
         let slow_polls = SlowPolls::default();
         let take = |(index, from): (usize, Polling)| {

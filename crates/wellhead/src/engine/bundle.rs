@@ -14,8 +14,11 @@ use crate::system::{Reading, lock};
 
 /// How soon a restriction whose watermark was held back by another reports again.
 const REPORT_AGAIN: Duration = Duration::from_millis(200);
-/// How soon one that waits for written windows to close again looks whether they have.
+/// How soon one that has to wait for the session looks again.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
+
+/// How soon one of a job that is stopping does.
+const WHILE_STOPPING: Duration = Duration::from_millis(200);
 
 /// The turns that the runner commits together, or not at all.
 #[derive(Clone)]
@@ -31,6 +34,14 @@ struct Turns {
     release_on_finalize: Vec<Resume>,
     entries: Vec<Entry>,
     acks: Vec<PendingAcks>,
+    /// Whether the session counts it among the bundles that may add rows to files.
+    is_admitted: bool,
+    /// The event time of all its records, if they get one.
+    time: Option<Timestamp>,
+    /// The entries that go to the gate.
+    ticks: Vec<Entry>,
+    /// The shortest delay of a residual.
+    next_turn: Option<Duration>,
 }
 
 /// A bundle that has finished, and that the runner has yet to commit.
@@ -66,21 +77,30 @@ impl Bundle {
     /// Begins a turn on `from`. It sleeps if that is due in a moment.
     pub(super) fn begin(&self, from: Resume) -> Result<Turn> {
         let stage = &self.stage;
+        let is_stopping = (stage.is_stopping)();
         let (is_open, policy) = match &stage.session {
             Some(session) => session.with(|session| {
                 session.prepare()?;
-                Ok((session.is_open(), session.policy()))
+                Ok((
+                    !is_stopping && session.is_open() && self.admit(session, &from)?,
+                    session.policy(),
+                ))
             })?,
             None => (true, CommitPolicy::Fused),
         };
         let began = Reading::take();
-        let phase = if !is_open {
-            Phase::AwaitsWindows
+        let phase = if is_stopping {
+            Phase::Stopping
+        } else if !is_open {
+            Phase::AwaitsSession
         } else if stage.runner.is_own || self.is_due(&from) {
             Phase::Due
         } else {
             Phase::Early
         };
+        if phase == Phase::Due {
+            stage.monitor.begin_turn(&from, began.wall);
+        }
         Ok(Turn {
             bundle: self.clone(),
             from,
@@ -90,6 +110,16 @@ impl Bundle {
             entry: None,
             overtaken_at: None,
         })
+    }
+
+    fn admit(&self, session: &mut Session<PendingAcks>, from: &Resume) -> Result<bool> {
+        let mut turns = lock(&self.turns);
+        if session.writes_files() && !turns.is_admitted {
+            turns.is_admitted = session.admit_bundle()?;
+            turns.time = session.time_of_bundle(from.watermark);
+            return Ok(turns.is_admitted);
+        }
+        Ok(true)
     }
 
     fn is_due(&self, from: &Resume) -> bool {
@@ -105,7 +135,20 @@ impl BundleEnd {
     /// Whether to ask the runner for the bundle's finalization.
     pub fn awaits_commit(&self) -> bool {
         let Turns { entries, acks, .. } = &self.turns;
-        self.stage.runner.needs_holds || !entries.is_empty() || !acks.is_empty()
+        self.stage.runner.needs_holds
+            || self.turns.is_admitted
+            || !entries.is_empty()
+            || !acks.is_empty()
+    }
+
+    /// The entries of its turns that are on their way to the gate.
+    pub fn ticks(&self) -> &[Entry] {
+        &self.turns.ticks
+    }
+
+    /// How soon the runner is to begin another bundle, if this one has left a residual.
+    pub fn next_turn(&self) -> Option<Duration> {
+        self.turns.next_turn
     }
 
     /// Call this once the runner has committed the bundle. It stores what is safe now, and gives the
@@ -114,9 +157,14 @@ impl BundleEnd {
         let mut turns = self.turns;
         self.stage.release(&turns.release_on_finalize);
         if let Some(session) = &self.stage.session
-            && !turns.entries.is_empty()
+            && (turns.is_admitted || !turns.entries.is_empty())
         {
-            let stored = session.if_open(|session| session.delivered(&turns.entries))?;
+            let stored = session.if_open(|session| {
+                if turns.is_admitted {
+                    session.bundle_committed();
+                }
+                session.delivered(&turns.entries)
+            })?;
             turns.acks.extend(stored);
         }
         Ok(turns.acks)
@@ -129,7 +177,9 @@ enum Phase {
     /// The runner has handed the restriction back before its time, or its poll is not done.
     Early,
     /// After a restart, nothing is emitted until the windows that were written are closed again.
-    AwaitsWindows,
+    /// Nor does a bundle begin to emit while files wait for the others to end.
+    AwaitsSession,
+    Stopping,
     Finished,
 }
 
@@ -148,6 +198,11 @@ impl Turn {
     /// Whether to work on the restriction, or else only give it back.
     pub(super) fn is_due(&self) -> bool {
         self.phase == Phase::Due
+    }
+
+    /// The event time that its records get in place of their own, if they do.
+    pub(super) fn time(&self) -> Option<Timestamp> {
+        lock(&self.bundle.turns).time
     }
 
     /// Only gives the restriction back after all. Nothing may have been done with it.
@@ -178,11 +233,31 @@ impl Turn {
         acks: Vec<PendingAcks>,
         outcome: &mut Outcome<R>,
     ) {
-        outcome.deferral = residual.map(|residual| self.defer_residual(residual));
+        let stage = &self.bundle.stage;
+        let needs_tick = |session: &Session<_>| match self.phase {
+            // The job goes quiet once the gate has come as far as it can.
+            Phase::Stopping => {
+                (session.awaited(Duration::ZERO)).is_some_and(|it| it <= stage.last_reported())
+            }
+            _ => session.needs_tick(),
+        };
+        let asked = |it: &mut Session<_>| Ok(Some((needs_tick(it), it.longest_pause())));
+        let asked = (stage.session.as_ref()).and_then(|it| it.if_open(asked).ok()?);
+        let (needs_tick, longest_pause) = asked.unwrap_or((false, Duration::MAX));
+        outcome.deferral = residual.map(|residual| self.defer_residual(residual, longest_pause));
         (outcome.notices).extend(self.overtaken_at.map(Notice::Overtaken));
         (outcome.notices).extend(acks.first().map(|_| Notice::Acknowledges));
-        let (stage, mut turns) = (&self.bundle.stage, lock(&self.bundle.turns));
+        for notice in &outcome.notices {
+            if let Notice::Retried(error) = notice {
+                stage.monitor.note_error(error);
+            }
+        }
+        let (run, gap) = ((&self.from, residual), outcome.gap.take());
+        (stage.monitor).end_turn(run, self.is_due(), &outcome.metrics, gap);
+        let mut turns = lock(&self.bundle.turns);
         turns.acks.extend(acks);
+        let delay = outcome.deferral.map(|deferral| deferral.delay);
+        turns.next_turn = turns.next_turn.into_iter().chain(delay).min();
         if let Some(residual) = residual.filter(|_| self.is_due()) {
             outcome.note_lag(residual, stage.clock.now());
         }
@@ -192,13 +267,14 @@ impl Turn {
         let (entry, time) = (self.entry, self.from.watermark);
         if !matches!(self.policy, CommitPolicy::Watermark { .. }) {
             turns.entries.extend(entry);
-        } else if entry.is_some() || self.phase == Phase::AwaitsWindows {
+        } else if entry.is_some() || needs_tick || self.phase == Phase::AwaitsSession {
+            turns.ticks.extend(entry);
             outcome.tick = Some(CommitTick { entry, time });
         }
         self.phase = Phase::Finished;
     }
 
-    fn defer_residual(&self, residual: &Resume) -> Deferral {
+    fn defer_residual(&self, residual: &Resume, longest_pause: Duration) -> Deferral {
         let stage = &self.bundle.stage;
         lock(&self.bundle.turns).pace.deferred(residual.due);
         let watermark = stage.report(&self.from, residual);
@@ -212,8 +288,11 @@ impl Turn {
             let advanced = self.from.watermark < residual.watermark;
             delay = delay.min(REPORT_AGAIN * if advanced { 1 } else { 10 });
         }
-        if self.phase == Phase::AwaitsWindows {
-            delay = delay.max(LOOK_AGAIN);
+        delay = delay.min(longest_pause);
+        match self.phase {
+            Phase::AwaitsSession => delay = delay.max(LOOK_AGAIN),
+            Phase::Stopping => delay = WHILE_STOPPING,
+            _ => {}
         }
         let watermark = watermark.min(Timestamp::MAX - stage.runner.watermark_margin);
         Deferral { watermark, delay }

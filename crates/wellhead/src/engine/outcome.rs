@@ -18,6 +18,8 @@ pub struct Outcome<R> {
     pub metrics: Vec<(&'static str, u64)>,
     /// What the user should hear of.
     pub notices: Vec<Notice>,
+    /// Why some of the input is left out until a failure has passed.
+    pub(super) gap: Option<String>,
 }
 
 impl<R> Default for Outcome<R> {
@@ -28,6 +30,7 @@ impl<R> Default for Outcome<R> {
             tick: None,
             metrics: Vec::new(),
             notices: Vec::new(),
+            gap: None,
         }
     }
 }

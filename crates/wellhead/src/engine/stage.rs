@@ -10,6 +10,7 @@ use wellhead_core::runner::RunnerProfile;
 use wellhead_core::{Resume, Timestamp};
 
 use super::{Clock, SharedSession};
+use crate::status::Monitor;
 use crate::system::lock;
 
 /// Names one transform in one run of a pipeline.
@@ -37,18 +38,34 @@ pub struct Stage {
     pub clock: Clock,
     /// Where it stores its progress, if it does.
     pub session: Option<SharedSession>,
+    /// What follows its turns.
+    pub monitor: Monitor,
+    /// Whether the job has been asked to stop. Turns then only give their restrictions back, so the
+    /// watermark stays where it is, and no window closes early.
+    pub is_stopping: fn() -> bool,
 }
 
 impl Stage {
-    /// A stage of the driver or the test kit.
-    pub fn own(clock: Clock, session: Option<SharedSession>) -> Self {
-        let (id, runner) = (StageId::default(), RunnerProfile::DRIVER);
+    /// A stage that nothing stops, and whose monitor nothing reads.
+    pub fn new(
+        id: StageId,
+        runner: RunnerProfile,
+        clock: Clock,
+        session: Option<SharedSession>,
+    ) -> Self {
         Self {
             id,
             runner,
             clock,
             session,
+            monitor: Monitor::default(),
+            is_stopping: || false,
         }
+    }
+
+    /// A stage of the driver or the test kit.
+    pub fn own(clock: Clock, session: Option<SharedSession>) -> Self {
+        Self::new(StageId::default(), RunnerProfile::DRIVER, clock, session)
     }
 
     /// Notes a new restriction, before the runner can see it. A turn does so for its residual.
@@ -74,9 +91,12 @@ impl Stage {
 
     /// The latest watermark that the runner can have for the stage during a turn on `from`.
     pub(super) fn reported(&self, from: &Resume) -> Timestamp {
-        let stages = lock(&HOLDS);
-        let reported = stages.get(&self.id).map_or(Timestamp::MIN, Holds::reported);
-        reported.max(from.watermark)
+        self.last_reported().max(from.watermark)
+    }
+
+    /// The latest watermark that has been reported to a runner which needs holds.
+    pub(super) fn last_reported(&self) -> Timestamp {
+        (lock(&HOLDS).get(&self.id)).map_or(Timestamp::MIN, Holds::reported)
     }
 
     /// The watermark to report with `residual`, which came of a turn on `from`.

@@ -154,6 +154,7 @@ impl<I, C> WatchEngine<'_, I, C> {
         outcome.count("polls", (!from.holds_outputs()).into());
         outcome.count("records", polled.outputs.len());
         outcome.count("duplicates_dropped", polled.dropped);
+        outcome.gap.clone_from(&polled.gap);
         if polled.skipped > 0 {
             outcome.count("files_skipped", polled.skipped);
         }

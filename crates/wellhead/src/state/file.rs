@@ -15,12 +15,16 @@ use wellhead_core::{Error, ErrorKind, Result};
 use super::State;
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"WELL");
-const VERSION: i32 = 2;
-const SCHEMA: &str = include_str!("schema.sql");
-const SCHEMA_2: &str = include_str!("schema-2.sql");
+const VERSION: i32 = 3;
+/// What each version adds.
+const SCHEMAS: [&str; VERSION as usize] = [
+    include_str!("schema.sql"),
+    include_str!("schema-2.sql"),
+    include_str!("schema-3.sql"),
+];
 
 /// Other names' jobs write to the same file.
-const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
+pub(super) const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
 /// A job that has just been stopped may need a moment to let go of its name.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -70,6 +74,10 @@ impl Fault {
             ))
         };
         match self {
+            Self::Sql(error) if error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy) => refusal(format_args!(
+                "the state file {path:?} stays locked. A process that writes to it is frozen or \
+                 waits for its disk, or another program has it open. What was stored is intact."
+            )).caused_by(error),
             Self::Sql(error) => unusable(&error).caused_by(error),
             Self::Io(error) => unusable(&error).caused_by(error),
             Self::Damaged(why) => refusal(format_args!(
@@ -90,23 +98,27 @@ pub(super) fn within<T>(path: &Path, work: impl FnOnce() -> Result<T, Fault>) ->
     work().map_err(|fault| fault.in_file(path))
 }
 
-fn beside(path: &Path, suffix: &str) -> PathBuf {
+pub(super) fn beside(path: &Path, suffix: &str) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(suffix);
     name.into()
 }
 
 /// Marks and cursors are the owner's business alone.
-fn private_file(path: &Path) -> io::Result<File> {
+pub(super) fn private_file(path: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.write(true).create(true).mode(0o600).open(path)
 }
 
-fn connect(path: &Path) -> Result<Connection, Fault> {
+pub(super) fn connect(path: &Path) -> Result<Connection, Fault> {
+    connect_within(path, BUSY_TIMEOUT)
+}
+
+fn connect_within(path: &Path, patience: Duration) -> Result<Connection, Fault> {
     // An absolute path cannot be taken for a URI or for `:memory:`.
     let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
     let connection = Connection::open_with_flags(std::path::absolute(path)?, flags)?;
-    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.busy_timeout(patience)?;
     // A commit ends by deleting the journal, and only this level waits for that to reach the disk.
     connection.pragma_update(None, "synchronous", "EXTRA")?;
     Ok(connection)
@@ -139,8 +151,8 @@ pub(super) fn create(path: &Path) -> Result<(), Fault> {
     }
     private_file(&draft)?;
     connect(&draft)?.execute_batch(&format!(
-        "BEGIN; {SCHEMA} {SCHEMA_2} PRAGMA application_id = {APPLICATION_ID}; \
-         PRAGMA user_version = {VERSION}; COMMIT;"
+        "BEGIN; {} PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {VERSION}; COMMIT;",
+        SCHEMAS.concat()
     ))?;
     fs::rename(draft, path)?;
     Ok(folder.sync_all()?)
@@ -164,8 +176,9 @@ fn version_of(connection: &Connection, path: &Path) -> Result<i32, Fault> {
 
 /// Brings the file to the present format, within the transaction of a write.
 pub(super) fn migrate(transaction: &Transaction<'_>, path: &Path) -> Result<(), Fault> {
-    if version_of(transaction, path)? < VERSION {
-        transaction.execute_batch(&format!("{SCHEMA_2} PRAGMA user_version = {VERSION};"))?;
+    let added = SCHEMAS[version_of(transaction, path)? as usize..].concat();
+    if !added.is_empty() {
+        transaction.execute_batch(&format!("{added} PRAGMA user_version = {VERSION};"))?;
     }
     Ok(())
 }
@@ -200,8 +213,9 @@ impl Inode {
     }
 }
 
-/// Opens a file that exists, and checks its format and structure. It writes nothing.
-pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
+/// Opens a file that exists, and checks its format. It reads only the header, and waits no
+/// longer than `patience` for a commit.
+pub(super) fn open_briefly(path: &Path, patience: Duration) -> Result<Connection, Fault> {
     match path.metadata() {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             return Err(refusal(format_args!("there is no state file at {path:?}")).into());
@@ -214,8 +228,14 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
         Ok(metadata) if metadata.len() == 0 => return Err(Fault::damaged("it is empty")),
         Ok(_) => {}
     }
-    let connection = connect(path)?;
+    let connection = connect_within(path, patience)?;
     version_of(&connection, path)?;
+    Ok(connection)
+}
+
+/// Opens a file that exists, and checks its format and structure. It writes nothing.
+pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
+    let connection = open_briefly(path, BUSY_TIMEOUT)?;
     let verdict: String =
         connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get(0))?;
     match verdict.as_str() {
@@ -224,11 +244,27 @@ pub(super) fn open(path: &Path) -> Result<Connection, Fault> {
     }
 }
 
+/// The file whose lock stands for the name. It holds the report of the name's latest run.
+pub(super) fn lock_path(State { path, name, .. }: &State) -> io::Result<PathBuf> {
+    let suffix = format!("-{:016x}.lock", KeyHash::Sha256.of(name.as_bytes()) >> 64);
+    Ok(beside(&path.canonicalize()?, &suffix))
+}
+
+/// Whether a job holds the name. One that is starting waits for this look to end.
+pub(super) fn is_locked(state: &State) -> io::Result<bool> {
+    let looked = File::open(lock_path(state)?)
+        .and_then(|file| Ok(flock(&file, FlockOperation::NonBlockingLockShared)?));
+    match looked {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(true),
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => Ok(false),
+    }
+}
+
 /// Keeps every other job from this name until the result is dropped, or the process dies.
 pub(super) fn lock(state: &State) -> Result<File, Fault> {
     let State { path, name, .. } = state;
-    let suffix = format!("-{:016x}.lock", KeyHash::Sha256.of(name.as_bytes()) >> 64);
-    let file = private_file(&beside(&path.canonicalize()?, &suffix))?;
+    let file = private_file(&lock_path(state)?)?;
     let began = Instant::now();
     loop {
         match flock(&file, FlockOperation::NonBlockingLockExclusive).map_err(io::Error::from) {
@@ -238,7 +274,7 @@ pub(super) fn lock(state: &State) -> Result<File, Fault> {
             Err(_) => {
                 return Err(Fault::Worded(refusal(format_args!(
                     "another job is running with the name {name:?} in the state file {path:?}. \
-                     Stop that job first, or use another name."
+                     Stop that job first. A second job needs a name of its own."
                 ))));
             }
         }

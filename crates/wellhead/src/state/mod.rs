@@ -3,8 +3,11 @@
 //! Give a [`State`] to a [`Driver`](crate::driver::Driver), which then carries on where the last run
 //! stopped.
 
+mod backup;
+mod edit;
 mod elements;
 mod file;
+mod files;
 mod inspect;
 mod names;
 mod pieces;
@@ -15,6 +18,12 @@ mod store;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+#[doc(hidden)]
+pub use backup::backup;
+#[doc(hidden)]
+pub use edit::{Edit, Editing, StoredPart};
+#[doc(hidden)]
+pub use inspect::{JobStatus, names, statuses};
 pub use inspect::{JobSummary, PartSummary, list};
 #[doc(hidden)]
 pub use names::{Claim, SplitNames, name_splits};

@@ -120,21 +120,38 @@ pub(super) fn read(connection: &Connection, id: i64, head: &Head) -> Result<Save
     })
 }
 
-/// Calls `visit` with the source, the label and the contents of each split of `job`.
+/// Calls `visit` with each split of `job`, and its contents.
 pub(super) fn read_all(
     connection: &Connection,
     job: i64,
-    mut visit: impl FnMut(String, String, Saved),
+    mut visit: impl FnMut(Split, Saved),
 ) -> Result<(), Fault> {
-    let query = "SELECT id, position, source, label FROM parts WHERE job = ? ORDER BY id";
+    let query =
+        "SELECT id, position, source, key, occurrence, label FROM parts WHERE job = ? ORDER BY id";
     let mut statement = connection.prepare(query)?;
     let mut rows = statement.query([job])?;
     while let Some(row) = rows.next()? {
         let head = Head::of(&row.get::<_, Vec<u8>>(1)?)?;
         let saved = read(connection, row.get(0)?, &head)?;
-        visit(row.get(2)?, row.get(3)?, saved);
+        let split = Split {
+            source: row.get(2)?,
+            key: row.get(3)?,
+            occurrence: row.get(4)?,
+            label: row.get(5)?,
+            details: head.appendix.details,
+        };
+        visit(split, saved);
     }
     Ok(())
+}
+
+/// The least watermark that is stored of the splits of `job`.
+pub(super) fn least_watermark(connection: &Connection, job: i64) -> Result<Timestamp, Fault> {
+    let mut statement = connection.prepare("SELECT position FROM parts WHERE job = ?")?;
+    let all = statement.query_map([job], |row| row.get::<_, Vec<u8>>(0))?;
+    let all = all.map(|sealed| Ok(Head::of(&sealed?)?.position.watermark));
+    let all: Vec<_> = all.collect::<Result<_, Fault>>()?;
+    Ok(all.into_iter().min().unwrap_or(Timestamp::MIN))
 }
 
 pub(super) fn find(

@@ -9,8 +9,10 @@ use wellhead_core::{Result, Timestamp};
 
 use super::State;
 use super::file::{self, Fault, Inode, refusal, within};
+use super::files::{self, Committed};
 use super::pieces;
 use super::splits::{self, Appendix, Head, Split, Update, unsealed};
+use crate::status::{Monitor, Reporter, read_report};
 use crate::system::fresh_ticket;
 
 /// The occurrences that this run has handed out. SQLite keeps the table outside the state file, and
@@ -35,10 +37,16 @@ pub(super) struct Store {
     /// Whether the next write deletes the stored splits first.
     pub(super) clears: bool,
     had_splits: bool,
-    pub(super) has_written: bool,
+    has_written: bool,
     /// Those of the splits that this run is still writing.
     pub(super) pieces: HashMap<Split, pieces::Rows>,
-    _lock: File,
+    /// The number in the names of the job's staging folders. The next write stores it.
+    pub(super) owner: Option<u64>,
+    stored_owner: Option<u64>,
+    /// Those that earlier runs left.
+    pub(super) files: Vec<Committed>,
+    reporter: Option<Reporter>,
+    lock: File,
 }
 
 /// The id, source, key, occurrence and sealed position of a split.
@@ -77,7 +85,11 @@ impl Store {
                 had_splits: false,
                 has_written: false,
                 pieces: HashMap::new(),
-                _lock: file::lock(state)?,
+                owner: None,
+                stored_owner: None,
+                files: Vec::new(),
+                reporter: None,
+                lock: file::lock(state)?,
             };
             let query = "SELECT id, run, source, frontier FROM jobs WHERE name = ?";
             let found = (store.connection).query_row(query, [name], |row| row.try_into());
@@ -93,16 +105,31 @@ impl Store {
                 }
                 (store.frontier, (store.details, store.is_unmoved)) = unsealed(&sealed)?;
                 (store.job, store.source) = (Some((job, run)), stored);
-                splits::read_all(&store.connection, job, |_, _, _| store.had_splits = true)?;
+                splits::read_all(&store.connection, job, |_, _| store.had_splits = true)?;
+                (store.owner, store.files) = files::read(&store.connection, job)?;
                 store.is_unmoved |= !store.had_splits;
             }
             Ok(store)
         })
     }
 
+    /// Begins the run of `monitor`, and keeps its report in the lock file.
+    pub(super) fn report(&mut self, monitor: &Monitor) -> Result<()> {
+        self.reporter = Some(self.within(|| {
+            monitor.start(read_report(&file::lock_path(&self.state)?));
+            Ok(Reporter::start(monitor.clone(), self.lock.try_clone()?)?)
+        })?);
+        Ok(())
+    }
+
     /// The id that the name is stored with, unless it had no progress when it was opened.
     pub(super) fn stored_source(&self) -> Option<&str> {
         self.had_splits.then_some(&self.source)
+    }
+
+    /// Whether the file has the name, and the owner of its staging folders.
+    pub(super) fn is_current(&self) -> bool {
+        self.has_written && self.stored_owner == self.owner
     }
 
     /// Fails if the path no longer leads to the file that was opened.
@@ -194,11 +221,12 @@ impl Store {
         )))
     }
 
-    /// Stores all of `updates` or none, with the frontier and the details. They are on the disk
-    /// when it returns.
+    /// Stores all of `updates` and `files` or none, with the frontier and the details. They are on
+    /// the disk when it returns.
     pub(super) fn write<'a>(
         &mut self,
         updates: impl Iterator<Item = Update<'a>>,
+        files: impl Iterator<Item = &'a Committed>,
         expiry: Option<Expiry<'_>>,
     ) -> Result<()> {
         self.check_path()?;
@@ -221,6 +249,12 @@ impl Store {
             for update in updates {
                 splits::write(&transaction, job.0, &update, &mut pieces)?;
             }
+            for file in files {
+                file.write(&transaction, job.0)?;
+            }
+            if let Some(owner) = self.owner.filter(|_| self.stored_owner != self.owner) {
+                files::write_owner(&transaction, job.0, owner)?;
+            }
             if let Some(expiry) = expiry {
                 self.forget(job.0, &expiry)?;
             }
@@ -228,8 +262,21 @@ impl Store {
             Ok(job)
         })?;
         (self.job, self.pieces, self.has_written) = (Some(job), pieces, true);
-        self.clears = false;
+        (self.clears, self.stored_owner) = (false, self.owner);
         self.check_path()
+    }
+
+    /// Stores that recorded `files` have been published.
+    pub(super) fn note_published(&self, files: Vec<&Committed>) -> Result<()> {
+        if files.is_empty() {
+            return Ok(());
+        }
+        self.within(|| {
+            let transaction =
+                Transaction::new_unchecked(&self.connection, TransactionBehavior::Immediate)?;
+            (files.iter()).try_for_each(|file| file.write(&transaction, self.job()))?;
+            Ok(transaction.commit()?)
+        })
     }
 
     /// Fails unless the name's row is as this run last saw it.

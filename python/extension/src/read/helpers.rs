@@ -3,25 +3,40 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use wellhead::system::now;
+use pyo3::pybacked::PyBackedBytes;
+use wellhead::system::{fresh_ticket, now};
 use wellhead_core::Timestamp;
-use wellhead_core::read::{self, SeenIds};
+use wellhead_core::read::{self, id_buckets};
 use wellhead_python::boundary::raise;
 
-/// Whether each of `ids` is new within `horizon` microseconds, and the state after them.
-#[pyfunction]
-pub(crate) fn admit_ids(
-    py: Python<'_>,
-    state: Option<&[u8]>,
-    ids: Vec<Vec<u8>>,
-    horizon: u64,
-) -> PyResult<(Vec<bool>, Vec<u8>)> {
-    py.detach(|| {
-        let mut seen = state.map(SeenIds::decode).transpose()?.unwrap_or_default();
-        let new = seen.admit(&ids, now(), Duration::from_micros(horizon));
-        Ok((new, seen.encode()?))
-    })
-    .map_err(raise)
+/// The fields of the core's `Admitted`.
+type Admitted = (Vec<bool>, Vec<usize>, Option<(usize, Vec<u8>)>, Vec<u8>);
+
+#[pyclass(module = "wellhead._native")]
+pub(crate) struct IdBuckets(id_buckets::IdBuckets);
+
+#[pymethods]
+impl IdBuckets {
+    /// `values` are those of all buckets.
+    #[new]
+    fn new(header: Option<&[u8]>, values: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut buckets = id_buckets::IdBuckets::new(header).map_err(raise)?;
+        for value in values.try_iter()? {
+            buckets.load(value?.extract()?).map_err(raise)?;
+        }
+        Ok(Self(buckets))
+    }
+
+    /// `horizon` is in microseconds.
+    fn admit(&mut self, ids: Vec<PyBackedBytes>, horizon: u64) -> PyResult<Admitted> {
+        let admitted = (self.0).admit(
+            &ids,
+            (now(), fresh_ticket()),
+            Duration::from_micros(horizon),
+        );
+        let it = admitted.map_err(raise)?;
+        Ok((it.answers, it.expired, it.added, it.header))
+    }
 }
 
 /// Times are microseconds.

@@ -8,7 +8,7 @@ mod source;
 mod start;
 mod stepper;
 
-pub(crate) use helpers::{WatermarkPolicy, admit_ids};
+pub(crate) use helpers::{IdBuckets, WatermarkPolicy};
 pub(crate) use reads::{Reads, Settings, close_parked_readers};
 pub(crate) use source::{PythonSource, split_source};
 pub(crate) use start::Starting;

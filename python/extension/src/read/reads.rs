@@ -7,12 +7,13 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyBytes;
-use wellhead::engine::{Bundle, ReadEngine, ReadSettings, ReadTurn, ReaderCache, Shared, SplitId};
+use wellhead::engine::{Bundle, ReadEngine, ReadSettings, ReaderCache, Shared, SplitId};
 use wellhead::system::{fresh_ticket, now};
 use wellhead_core::read::{Bounds, ReadLimits, ReadRestriction, ReadTracker};
 use wellhead_python::boundary::{in_python, lock, raise};
 
 use super::{PythonSource, Starting};
+use crate::turn::Reading;
 
 /// Each read's cache, for as long as one of its DoFn instances lives.
 static CACHES: Mutex<BTreeMap<u64, Weak<ReaderCache<Starting>>>> = Mutex::new(BTreeMap::new());
@@ -36,6 +37,7 @@ pub(crate) struct Settings {
     ack_grace_period: u64,
     retry: u64,
     with_state: bool,
+    in_batches: bool,
 }
 
 /// One DoFn instance's share of the readers of its read.
@@ -95,7 +97,7 @@ impl Reads {
         bundle: &Bundle,
         tracker: &Shared<ReadTracker>,
         element: &Bound<'_, PyAny>,
-    ) -> PyResult<ReadTurn<Starting>> {
+    ) -> PyResult<Reading> {
         let (index, pickled): (i64, Bound<'_, PyBytes>) = element.extract()?;
         let (id, pickled) = (SplitId::new(index, pickled.as_bytes()), pickled.unbind());
         let splits = || {
@@ -109,6 +111,7 @@ impl Reads {
         };
         let engine = self.engine(element.py());
         let begin = || engine.begin(bundle, Arc::clone(tracker), id, splits);
-        element.py().detach(begin).map_err(raise)
+        let turn = element.py().detach(begin).map_err(raise)?;
+        Ok((turn, self.settings.in_batches))
     }
 }

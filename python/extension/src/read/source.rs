@@ -171,6 +171,12 @@ impl UnboundedReader for PythonReader {
             .run(|py| self.adapter.call_method0(py, "backlog")?.extract(py))
     }
 
+    fn gap(&mut self) -> Option<String> {
+        self.stepper.is_none().then_some(())?;
+        // A module that was built with an earlier release has no such method.
+        in_python(|py| self.adapter.call_method0(py, "gap")?.extract(py)).ok()?
+    }
+
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
         self.rule.run(|py| {
             let (mark, hook): (Option<Bound<'_, PyBytes>>, Option<Py<PyAny>>) = self

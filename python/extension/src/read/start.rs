@@ -143,6 +143,10 @@ impl UnboundedReader for StartingReader {
         }
     }
 
+    fn gap(&mut self) -> Option<String> {
+        self.reader.gap()
+    }
+
     fn has_lent(&self) -> bool {
         matches!(self.phase, Phase::Reading) && self.reader.has_lent()
     }

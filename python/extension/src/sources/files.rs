@@ -78,11 +78,19 @@ impl From<Rules> for Selection {
     }
 }
 
-/// What `Storage.s3_settings` gives.
+pub(super) fn settle_of(micros: Option<u64>, marker: Option<Vec<u8>>) -> Settle {
+    match (micros, marker) {
+        (Some(micros), _) => Settle::After(Duration::from_micros(micros)),
+        (None, Some(name)) => Settle::Marker(name),
+        (None, None) => Settle::AtOnce,
+    }
+}
+
+/// What `storage.s3_settings` gives.
 #[cfg(feature = "s3")]
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
-struct S3Options {
+pub(crate) struct S3Options {
     access_key_id: Option<String>,
     secret_access_key: Option<String>,
     session_token: Option<String>,
@@ -237,11 +245,7 @@ impl PollBinding for FilePoll {
             _ => EmptyMatch::Allow,
         };
         files.selection = settings.selection.into();
-        files.settle = match (settings.settle, settings.marker) {
-            (Some(micros), _) => Settle::After(Duration::from_micros(micros)),
-            (None, Some(name)) => Settle::Marker(name),
-            (None, None) => Settle::AtOnce,
-        };
+        files.settle = settle_of(settings.settle, settings.marker);
         Ok(Self(files))
     }
 

@@ -5,10 +5,10 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyList, PyString};
-use pyo3::{IntoPyObjectExt, intern};
 use wellhead::Timestamp;
 use wellhead::kafka::{
     KafkaReader, KafkaRecord, KafkaSource, RecordTime, Start, TimePolicy, Topics,
@@ -16,7 +16,10 @@ use wellhead::kafka::{
 use wellhead_python::boundary::raise;
 use wellhead_python::source::SourceBinding;
 
+use super::kafka_columns;
+use super::rows::{Message, Messages, RowSettings};
 use super::tuples::{NamedTuple, uncollected, untracked};
+use crate::batches::of_reads;
 
 /// How long the program that submits a job tries to reach the brokers.
 const SUBMITTER_PATIENCE: Duration = Duration::from_secs(3);
@@ -44,17 +47,38 @@ struct Settings {
     /// The source of tokens, and what stands in for each of `deserializers`.
     #[pyo3(default)]
     functions: Option<[Option<Py<PyAny>>; 3]>,
+    #[pyo3(default)]
+    rows: Option<RowSettings>,
+    #[pyo3(default)]
+    as_arrow: bool,
     latest: Option<Vec<u8>>,
     split: Option<Vec<u8>>,
 }
 
 /// What one of Java's deserializers does, or a function of the user's.
-enum Deserializer {
+pub(super) enum Deserializer {
     Bytes,
     Text,
     /// Big-endian, in this many bytes.
     Number(usize),
     Function(Py<PyAny>),
+}
+
+/// What a message calls the key or the value of `record`.
+fn place(what: &str, record: &KafkaRecord) -> String {
+    format!(
+        "the {what} at offset {} in partition {} of the Kafka topic {:?}",
+        record.offset, record.partition, record.topic
+    )
+}
+
+/// A record's own timestamp, and the number and the name of its kind in Java's `TimestampType`.
+pub(super) fn own_time(record: &KafkaRecord) -> (i64, i32, &'static str) {
+    match record.time {
+        RecordTime::Missing => (-1, -1, "NoTimestampType"),
+        RecordTime::Create(millis) => (millis, 0, "CreateTime"),
+        RecordTime::LogAppend(millis) => (millis, 1, "LogAppendTime"),
+    }
 }
 
 impl Deserializer {
@@ -67,6 +91,24 @@ impl Deserializer {
         }
     }
 
+    /// `bytes` are `what` of `record`: its key or its value.
+    pub(super) fn number(
+        bytes: &[u8],
+        width: usize,
+        what: &str,
+        record: &KafkaRecord,
+    ) -> PyResult<i64> {
+        let Some(first) = bytes.first().filter(|_| bytes.len() == width) else {
+            return Err(PyValueError::new_err(format!(
+                "{} has {} bytes, but {what}_deserializer takes {width}",
+                place(what, record),
+                bytes.len()
+            )));
+        };
+        let sign = i64::from(first.cast_signed() >> 7);
+        Ok((bytes.iter()).fold(sign, |number, byte| number << 8 | i64::from(*byte)))
+    }
+
     fn apply<'py>(
         &self,
         py: Python<'py>,
@@ -74,33 +116,21 @@ impl Deserializer {
         what: &str,
         record: &KafkaRecord,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let place = || {
-            format!(
-                "the {what} at offset {} in partition {} of the Kafka topic {:?}",
-                record.offset, record.partition, record.topic
-            )
-        };
         match (self, bytes) {
             (_, None) => Ok(py.None().into_bound(py)),
             (Self::Bytes, Some(bytes)) => Ok(PyBytes::new(py, bytes).into_any()),
             (Self::Text, Some(bytes)) => String::from_utf8_lossy(bytes).into_bound_py_any(py),
-            (Self::Number(width), Some(bytes @ [first, ..])) if bytes.len() == *width => {
-                let sign = i64::from(first.cast_signed() >> 7);
-                bytes
-                    .iter()
-                    .fold(sign, |number, byte| number << 8 | i64::from(*byte))
-                    .into_bound_py_any(py)
+            (&Self::Number(width), Some(bytes)) => {
+                Self::number(bytes, width, what, record)?.into_bound_py_any(py)
             }
-            (Self::Number(width), Some(bytes)) => Err(PyValueError::new_err(format!(
-                "{} has {} bytes, but {what}_deserializer takes {width}",
-                place(),
-                bytes.len()
-            ))),
             (Self::Function(function), Some(bytes)) => {
                 function.bind(py).call1((bytes,)).or_else(|error| {
                     error.add_note(
                         py,
-                        format!("{what}_deserializer raised this for {}", place()),
+                        format!(
+                            "{what}_deserializer raised this for {}",
+                            place(what, record)
+                        ),
                     )?;
                     Err(error)
                 })
@@ -113,6 +143,9 @@ pub(crate) struct Kafka {
     source: KafkaSource,
     /// Of keys, and of values.
     deserializers: [Deserializer; 2],
+    /// Makes a row of each value, in place of its deserializer.
+    rows: Option<Messages>,
+    as_arrow: bool,
 }
 
 impl SourceBinding for Kafka {
@@ -156,6 +189,8 @@ impl SourceBinding for Kafka {
         Ok(Self {
             source,
             deserializers,
+            rows: settings.rows.map(Messages::new).transpose()?,
+            as_arrow: settings.as_arrow,
         })
     }
 
@@ -172,7 +207,13 @@ impl SourceBinding for Kafka {
         py: Python<'py>,
         records: Vec<KafkaRecord>,
     ) -> PyResult<Bound<'py, PyList>> {
-        if self.source.headers {
+        if self.as_arrow {
+            let batch = match self.source.headers {
+                true => kafka_columns::with_metadata(&Vec::from_iter(&records), None),
+                false => kafka_columns::pairs(&records, &self.deserializers),
+            };
+            return PyList::new(py, of_reads::records_of(py, batch?)?);
+        } else if self.source.headers {
             return with_metadata(py, &records);
         }
         let [keys, values] = &self.deserializers;
@@ -191,6 +232,30 @@ impl SourceBinding for Kafka {
         }
     }
 
+    fn convert_some<'py>(
+        &self,
+        py: Python<'py>,
+        records: Vec<KafkaRecord>,
+        times: &mut Vec<[u8; 8]>,
+    ) -> PyResult<Bound<'py, PyList>> {
+        let Some(rows) = &self.rows else {
+            return self.convert(py, records);
+        };
+        let has_metadata = self.source.headers;
+        let messages = Vec::from_iter(records.iter().map(|record| Value(record, has_metadata)));
+        if self.as_arrow {
+            return rows.convert_to_batches(py, &messages, times, |batch, places| {
+                let own = || Vec::from_iter(places.iter().map(|&place| &records[place]));
+                match has_metadata {
+                    true => kafka_columns::with_metadata(&own(), Some(batch)),
+                    false => Ok(batch),
+                }
+            });
+        }
+        let beside = (has_metadata.then(|| with_metadata(py, &records))).transpose()?;
+        rows.convert(py, &messages, times, beside)
+    }
+
     fn report(&self, py: Python<'_>, reader: &KafkaReader) -> PyResult<()> {
         let each = reader.backlogs().map(|left| {
             (
@@ -206,11 +271,37 @@ impl SourceBinding for Kafka {
     }
 }
 
+/// A record, and whether it may lack a value.
+struct Value<'a>(&'a KafkaRecord, bool);
+
+impl Message for Value<'_> {
+    fn bytes(&self) -> Option<&[u8]> {
+        self.0.value.as_deref()
+    }
+
+    fn flaw(&self) -> Option<&'static str> {
+        let why = "it is a tombstone, with no value. with_metadata=True gives those a row of None";
+        (self.0.value.is_none() && !self.1).then_some(why)
+    }
+
+    fn place(&self) -> (String, Option<i64>, String) {
+        let KafkaRecord {
+            topic,
+            partition,
+            offset,
+            ..
+        } = self.0;
+        let words = place("value", self.0);
+        (format!("{topic}-{partition}"), Some(*offset), words)
+    }
+}
+
 fn with_metadata<'py>(py: Python<'py>, records: &[KafkaRecord]) -> PyResult<Bound<'py, PyList>> {
     let (module, rows) = (py.import(MODULE)?, PyList::empty(py));
     let row = NamedTuple::new(module.getattr("KafkaRecord")?)?;
     let header = NamedTuple::new(module.getattr("KafkaHeader")?)?;
     let mut last_topic: Option<(&Arc<str>, Bound<'py, PyString>)> = None;
+    let mut last_kind: Option<(i32, Bound<'py, PyString>)> = None;
     for record in records {
         let topic = match &last_topic {
             Some((last, name)) if **last == record.topic => name,
@@ -220,12 +311,9 @@ fn with_metadata<'py>(py: Python<'py>, records: &[KafkaRecord]) -> PyResult<Boun
                     .1
             }
         };
-        // The numbers and names are those of Java's `TimestampType`.
-        let (millis, kind, name) = match record.time {
-            RecordTime::Missing => (-1, -1, intern!(py, "NoTimestampType")),
-            RecordTime::Create(millis) => (millis, 0, intern!(py, "CreateTime")),
-            RecordTime::LogAppend(millis) => (millis, 1, intern!(py, "LogAppendTime")),
-        };
+        let (millis, kind, name) = own_time(record);
+        last_kind.take_if(|last| last.0 != kind);
+        let (_, name) = last_kind.get_or_insert_with(|| (kind, PyString::new(py, name)));
         let headers = record.headers.iter().map(|(key, value)| {
             header.of([key.into_bound_py_any(py)?, value.into_bound_py_any(py)?])
         });

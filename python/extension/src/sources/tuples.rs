@@ -9,16 +9,16 @@ use pyo3::ffi;
 use pyo3::prelude::*;
 use pyo3::types::{PyTuple, PyType};
 
-/// Makes instances of a named tuple with `N` fields. Its own `__new__` is written in Python, and a
+/// Makes instances of a named tuple with so many fields. Its own `__new__` is written in Python, and a
 /// call of `tuple.__new__` would make three more tuples for each.
-pub(super) struct NamedTuple<'py, const N: usize> {
+pub(super) struct NamedTuple<'py> {
     class: Bound<'py, PyType>,
     new: ffi::newfunc,
     /// `(fields,)`, where nothing else refers to `fields`, so that it can be filled again.
     arguments: Bound<'py, PyTuple>,
 }
 
-impl<'py, const N: usize> NamedTuple<'py, N> {
+impl<'py> NamedTuple<'py> {
     pub(super) fn new(class: Bound<'py, PyAny>) -> PyResult<Self> {
         let (py, class) = (class.py(), class.cast_into::<PyType>()?);
         // SAFETY: this slot of a type holds a function of this signature, or null.
@@ -29,7 +29,8 @@ impl<'py, const N: usize> NamedTuple<'py, N> {
         let (Some(new), true) = (new, class.is_subclass_of::<PyTuple>()?) else {
             return Err(PyTypeError::new_err(format!("{class} is no named tuple")));
         };
-        let arguments = PyTuple::new(py, [PyTuple::new(py, [0; N])?])?;
+        let fields = class.getattr("_fields")?.len()?;
+        let arguments = PyTuple::new(py, [PyTuple::new(py, vec![0; fields])?])?;
         Ok(Self {
             class,
             new,
@@ -37,11 +38,23 @@ impl<'py, const N: usize> NamedTuple<'py, N> {
         })
     }
 
-    pub(super) fn of(&self, fields: [Bound<'py, PyAny>; N]) -> PyResult<Bound<'py, PyAny>> {
+    pub(super) fn of<const N: usize>(
+        &self,
+        fields: [Bound<'py, PyAny>; N],
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.of_each(fields.into_iter().map(Ok))
+    }
+
+    /// `fields` gives one for each of the class's.
+    #[inline]
+    pub(super) fn of_each(
+        &self,
+        fields: impl Iterator<Item = PyResult<Bound<'py, PyAny>>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
         let (py, slots) = (self.class.py(), self.arguments.get_borrowed_item(0)?);
         for (place, field) in (0..).zip(fields) {
             // SAFETY: it takes over the reference, and checks the place and that the tuple is not shared.
-            if unsafe { ffi::PyTuple_SetItem(slots.as_ptr(), place, field.into_ptr()) } != 0 {
+            if unsafe { ffi::PyTuple_SetItem(slots.as_ptr(), place, field?.into_ptr()) } != 0 {
                 return Err(PyErr::fetch(py));
             }
         }

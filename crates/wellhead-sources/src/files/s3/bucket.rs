@@ -3,15 +3,17 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use object_store::aws::AmazonS3;
+use object_store::CredentialProvider;
+use object_store::aws::{AmazonS3, AwsAuthorizer};
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
-use tokio::runtime::{self, Runtime};
+use tokio::runtime::Runtime;
 use wellhead_core::{Error, ErrorKind, Result};
 
 use super::credentials::Keys;
 use super::settings::{self, Place};
-use super::transport::{Answer, Outcome, Trace};
 use super::{S3Settings, SCHEME};
+use crate::files::objects::transport::{Answer, Outcome, Trace};
+use crate::files::objects::{Bucket, Client, new_runtime};
 
 /// S3's codes for keys that it does not take, or no longer.
 const WRONG_KEYS: &[&str] = &[
@@ -23,7 +25,7 @@ const WRONG_KEYS: &[&str] = &[
     "TokenRefreshRequired",
 ];
 
-pub(super) struct Bucket {
+pub(super) struct S3Bucket {
     name: String,
     settings: S3Settings,
     place: Place,
@@ -35,10 +37,36 @@ pub(super) struct Bucket {
     runtime: Runtime,
 }
 
-impl Bucket {
+impl Bucket for S3Bucket {
+    fn url(&self) -> String {
+        format!("{SCHEME}{}/", self.name)
+    }
+
+    fn page(&self, prefix: &str, options: &PaginatedListOptions) -> Result<PaginatedListResult> {
+        self.runtime.block_on(self.ask(prefix, options))
+    }
+
+    fn client(&self) -> Result<Client<'_>> {
+        let keys = self.runtime.block_on(async {
+            self.keep_keys_fresh().await?;
+            Ok::<_, Error>(self.keys.get_credential().await.ok())
+        })?;
+        let store = self.store.lock().unwrap_or_else(PoisonError::into_inner);
+        let (region, store) = store.clone();
+        Ok(Client {
+            runtime: &self.runtime,
+            store: Arc::new(store),
+            sign_delete: Arc::new(move |request, _| match &keys {
+                Some(keys) => AwsAuthorizer::new(keys, "s3", &region).try_authorize(request, None),
+                None => Ok(()),
+            }),
+        })
+    }
+}
+
+impl S3Bucket {
     pub(super) fn new(name: &str, settings: &S3Settings) -> Result<Self> {
-        let runtime = runtime::Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| Error::new(ErrorKind::Transient, error))?;
+        let runtime = new_runtime()?;
         let (place, keys) = (runtime.block_on(settings.place())?, Arc::default());
         let store = settings.connect(name, &place, &place.region, &keys)?;
         Ok(Self {
@@ -52,12 +80,12 @@ impl Bucket {
         })
     }
 
-    pub(super) fn page(
-        &self,
-        prefix: &str,
-        options: &PaginatedListOptions,
-    ) -> Result<PaginatedListResult> {
-        self.runtime.block_on(self.ask(prefix, options))
+    async fn keep_keys_fresh(&self) -> Result<()> {
+        if settings::is_anonymous() {
+            return Ok(());
+        }
+        let fresh = self.keys.keep_fresh(&self.settings, &self.place.region);
+        (fresh.await).map_err(|why| self.failure(self.kind_of_refusal(), &why))
     }
 
     async fn ask(
@@ -69,12 +97,9 @@ impl Bucket {
         let (settings, home) = (&self.settings, &self.place.region);
         let without_keys = |why: String| self.failure(self.kind_of_refusal(), &why);
         let (mut may_move, mut may_renew) = (true, !settings::is_anonymous());
-        if may_renew {
-            let fresh = self.keys.keep_fresh(settings, home).await;
-            fresh.map_err(without_keys)?;
-        }
+        self.keep_keys_fresh().await?;
         loop {
-            let (trace, mut options) = (Trace::default(), options.clone());
+            let (trace, mut options) = (Trace::of_listing(), options.clone());
             options.extensions.insert(trace.clone());
             let (region, client) = store().clone();
             if let Ok(page) = client.list_paginated(Some(prefix), options).await {

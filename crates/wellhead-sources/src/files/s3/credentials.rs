@@ -14,7 +14,8 @@ use aws_credential_types::provider::error::CredentialsError;
 use object_store::CredentialProvider;
 use object_store::aws::AwsCredential;
 
-use super::settings::{S3Settings, profile_name, profiles, variable};
+use super::settings::{S3Settings, profile_name, profiles};
+use crate::files::objects::variable;
 
 const NONE: &str = "there are no credentials. Pass --s3_access_key_id and --s3_secret_access_key \
     to a pipeline, set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or have AWS_PROFILE name a profile that has some.";

@@ -3,16 +3,16 @@
 use std::error::Error as _;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use aws_config::profile::{ProfileFileLoadError, ProfileSet};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
-use object_store::{Certificate, ClientConfigKey, ClientOptions, RetryConfig};
+use object_store::{Certificate, ClientConfigKey, ClientOptions};
 use wellhead_core::Result;
 
 use super::credentials::Keys;
 use super::misconfigured;
-use super::transport::Connector;
+use crate::files::objects::transport::{Connector, is_region};
+use crate::files::objects::{short_retry, variable};
 
 /// Each setting that is left out comes from the `AWS_*` variables, and then from the profile in
 /// `~/.aws`. Without keys, credentials are found and renewed as by AWS's own tools.
@@ -44,10 +44,6 @@ pub(super) struct Place {
     endpoint: Option<String>,
 }
 
-pub(super) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
 /// As for boto3, which reads the objects. aws-config would take a blank variable for a name.
 pub(super) fn profile_name() -> String {
     let given = ["AWS_PROFILE", "AWS_DEFAULT_PROFILE"]
@@ -72,11 +68,6 @@ pub(super) fn is_anonymous() -> bool {
     variable("AWS_SKIP_SIGNATURE").is_some_and(|value| {
         ["1", "true", "on", "yes", "y"].contains(&value.to_lowercase().as_str())
     })
-}
-
-pub(super) fn is_region(name: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
-    name.len() <= 64 && name.chars().all(is_plain)
 }
 
 impl S3Settings {
@@ -172,12 +163,6 @@ impl S3Settings {
                 "{region:?} is no name of an S3 region"
             )));
         }
-        // A short retry saves listing the earlier pages again. Watch retries for longer.
-        let retry = RetryConfig {
-            max_retries: 3,
-            retry_timeout: Duration::from_secs(10),
-            ..RetryConfig::default()
-        };
         let mut builder = AmazonS3Builder::new().with_client_options(self.client()?);
         // The remaining variables name proxies, time limits and the like.
         for (name, value) in std::env::vars_os() {
@@ -210,7 +195,7 @@ impl S3Settings {
             .with_credentials(Arc::clone(keys) as _)
             .with_region(region)
             .with_bucket_name(bucket)
-            .with_retry(retry);
+            .with_retry(short_retry());
         (builder.with_http_connector(Connector).build())
             .map_err(|error| misconfigured(format!("the S3 settings are wrong: {error}")))
     }

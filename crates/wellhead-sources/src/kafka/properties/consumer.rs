@@ -38,9 +38,11 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("check.crcs", "true"),
     // All partitions share one queue, which a single fetch from each broker can overrun.
     ("queued.max.messages.kbytes", "16384"),
-    ("queued.min.messages", "50000"),
     ("fetch.max.bytes", "4194304"),
-    ("fetch.queue.backoff.ms", "5"),
+    // The next fetch waits until the queue is nearly empty. While one thread fills it and another
+    // drains it, they contend for its lock and the allocator's, which doubles the CPU time.
+    ("queued.min.messages", "3000"),
+    ("fetch.queue.backoff.ms", "2"),
     // Other requests to a broker wait behind its fetch.
     ("fetch.wait.max.ms", "100"),
     // The reader keeps the offsets, and decides what follows when one is gone.

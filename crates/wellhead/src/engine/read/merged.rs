@@ -222,6 +222,10 @@ impl<R: UnboundedReader> UnboundedReader for MergedReader<R> {
         Ok(total)
     }
 
+    fn gap(&mut self) -> Option<String> {
+        (self.splits.iter_mut()).find_map(|split| split.started()?.gap())
+    }
+
     fn checkpoint(&mut self) -> Result<Checkpoint<Marks>> {
         let mut acknowledgements = std::mem::take(&mut self.acknowledgements);
         for split in &mut self.splits {

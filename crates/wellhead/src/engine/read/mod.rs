@@ -121,11 +121,15 @@ impl<S: UnboundedSource + Clone> Iterator for ReadTurn<S> {
     fn next(&mut self) -> Option<Self::Item> {
         let work = self.work.as_mut()?;
         loop {
-            let budget = work.budget()?;
+            let is_stopping = self.turn.as_ref()?.bundle.stage.is_stopping;
+            let budget = work.budget().filter(|_| !is_stopping())?;
             lock(&self.tracker)
                 .try_claim(ReadClaim::Chunk)
                 .then_some(())?;
-            let chunk = work.read(budget);
+            let mut chunk = work.read(budget);
+            if let Some(time) = self.turn.as_ref().and_then(Turn::time) {
+                chunk.iter_mut().for_each(|record| record.timestamp = time);
+            }
             if !chunk.is_empty() {
                 return Some(chunk);
             }

@@ -1,4 +1,4 @@
-//! Retries one split of a counted read, where a repeated record would spoil the count.
+//! Retries one split with no record repeated, which would spoil a count or the files of a job.
 
 use std::time::Duration;
 
@@ -37,13 +37,12 @@ pub struct RetryingReader<S: UnboundedSource> {
     reader: Option<Open<S::Reader>>,
     /// The run of errors, and when to try again.
     failing: Option<(Failing, Timestamp)>,
+    last_error: Option<String>,
     /// How long the last error asked to wait.
     delay: Option<Duration>,
     /// The size of the chunk that failed last, so that a reader that always fails still moves on.
     most_records: usize,
     got_through: bool,
-    /// The last error, while the split has never got through.
-    unanswered: Option<String>,
     /// Whether records were handed out that no mark lies after yet, because the reader lent them.
     owes_mark: bool,
     mark: Option<Vec<u8>>,
@@ -61,10 +60,10 @@ impl<S: UnboundedSource + Clone> UnboundedSource for Retrying<S> {
             split: self.clone(),
             reader: None,
             failing: None,
+            last_error: None,
             delay: None,
             most_records: usize::MAX,
             got_through: false,
-            unanswered: None,
             owes_mark: false,
             mark,
             watermark: Timestamp::MIN,
@@ -130,9 +129,7 @@ impl<S: UnboundedSource> RetryingReader<S> {
             self.take_mark()?;
         }
         // A reader may say where it starts without asking its source.
-        if !chunk.is_empty() || status != ReadStatus::More {
-            (self.got_through, self.unanswered) = (true, None);
-        }
+        self.got_through |= !chunk.is_empty() || status != ReadStatus::More;
         batch.append(chunk);
         if !self.owes_mark {
             self.take_progress()?;
@@ -158,7 +155,7 @@ impl<S: UnboundedSource> RetryingReader<S> {
             return Err(error);
         }
         self.most_records = records.max(1);
-        self.unanswered = (!self.got_through).then(|| error.to_string());
+        self.last_error = Some(error.to_string());
         lock(&self.split.retried).push(error);
         Ok(ReadStatus::Idle)
     }
@@ -214,6 +211,13 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         Ok(self.backlog)
     }
 
+    fn gap(&mut self) -> Option<String> {
+        match self.failing {
+            Some(_) => self.last_error.clone(),
+            None => self.reader.as_mut()?.0.gap(),
+        }
+    }
+
     fn checkpoint(&mut self) -> Result<Checkpoint<Vec<u8>>> {
         if self.split.limit.is_zero() {
             self.take_mark()?;
@@ -221,9 +225,9 @@ impl<S: UnboundedSource> UnboundedReader for RetryingReader<S> {
         self.take_owed_mark()?;
         // The next try was due in time, but other work has taken that time up.
         if let Some(why) = self
-            .unanswered
+            .last_error
             .as_ref()
-            .filter(|_| self.split.clock.now() >= self.split.last_try)
+            .filter(|_| !self.got_through && self.split.clock.now() >= self.split.last_try)
         {
             let message = format!("max_read_time ended before a split could be read: {why}");
             return Err(Error::new(ErrorKind::Transient, message));

@@ -87,9 +87,14 @@ impl<S: UnboundedSource + Clone> Work<S> {
         splits: impl FnOnce() -> Result<Vec<S>>,
     ) -> Result<()> {
         // The splits of a counted read retry one by one. The retry of a turn would rewind them all,
-        // and count their repeats.
+        // and count their repeats. Nor must files get those.
+        let writes_files = match &self.stage.session {
+            Some(session) => session.with(|session| Ok(session.writes_files()))?,
+            None => false,
+        };
         let limit = match from.bounds.records {
             Some(1..) => std::mem::take(&mut self.settings.retry_for),
+            None if writes_files => std::mem::take(&mut self.settings.retry_for),
             _ => Duration::ZERO,
         };
         if self.parked.reader.is_none() {
@@ -204,6 +209,7 @@ impl<S: UnboundedSource + Clone> Work<S> {
         }
         let status = std::mem::replace(&mut self.status, Ok(ReadStatus::Finished));
         self.parked.busy = matches!(status, Ok(ReadStatus::More));
+        outcome.gap = (self.parked.reader.as_mut()).and_then(|Open(reader)| reader.gap());
         let (mut residual, acknowledgement) = match status.and_then(|s| self.checkpoint(s)) {
             Ok(checkpointed) => checkpointed,
             Err(error) => {

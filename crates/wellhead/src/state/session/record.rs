@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use wellhead_core::read::{CheckpointMark, Marks, ReadRestriction};
-use wellhead_core::state::{Change, Entry};
+use wellhead_core::state::{Change, CommitPolicy, Entry};
 use wellhead_core::watch::{Polled, Polling};
 use wellhead_core::{Result, Resume, Timestamp};
 
@@ -81,6 +81,7 @@ impl<A> Session<A> {
                 (had_one || mark.is_some()).then(|| Change::of_split(mark, watermark))
             }));
         }
+        self.drop_superseded(&from.resume, &changes)?;
         let residual = end.residual;
         let turn = Turn {
             changes,
@@ -90,6 +91,26 @@ impl<A> Session<A> {
             stopped_at: promise.filter(|_| residual.is_none()),
         };
         self.record(&from.resume, turn)
+    }
+
+    /// A mark may be large, and files keep turns waiting for long. Where the last turn can only be
+    /// stored together with this one, it needs no mark that this one has too.
+    fn drop_superseded(&mut self, from: &Resume, changes: &[Option<Change>]) -> Result<()> {
+        let are_stored_together = match self.policy() {
+            CommitPolicy::Fused => self.holds_rows()?,
+            CommitPolicy::End => self.writes_files(),
+            CommitPolicy::Watermark { .. } => false,
+        };
+        if let Some(last) = self.element_of(from)?.1.last_entry
+            && let Some(Recorded { turn, .. }) = self.ledger.change_of(last)
+            && are_stored_together
+            && turn.reported.is_some()
+        {
+            for (earlier, later) in turn.changes.iter_mut().zip(changes) {
+                earlier.take_if(|_| later.is_some());
+            }
+        }
+        Ok(())
     }
 
     /// Like [`Self::record_read`], for a round. If it is the first with outputs, the input's earlier
@@ -141,7 +162,9 @@ impl<A> Session<A> {
         self.urgent
             .extend(changes.map(|(split, change)| (split.clone(), Some(change))));
         (self.store.frontier, self.store.is_unmoved) = (None, false);
-        self.prepare()
+        self.prepare()?;
+        self.monitor.note_progress(&from.resume);
+        Ok(())
     }
 
     fn element_of(&mut self, from: &Resume) -> Result<(usize, &mut Element)> {
@@ -158,6 +181,10 @@ impl<A> Session<A> {
         let residual = turn.residual.map(|next| next.ticket);
         if let Some(repeated) = self.elements.advance(from.ticket, residual) {
             self.ledger.withdraw(repeated);
+            if self.writes_files() {
+                self.abandon();
+                self.check()?;
+            }
         }
         let Some((number, element)) = self.elements.find(from.ticket) else {
             return Ok(None);
@@ -179,7 +206,9 @@ impl<A> Session<A> {
         };
         if now().since(element.still.0) > STALL.0 && element.still.1 >= STALL.1 {
             element.still = (now(), 0);
-            if let (Some(split), Some(_)) = (element.splits.first(), self.ledger.awaited()) {
+            if let (Some(split), Some(_)) =
+                (element.splits.first(), self.ledger.awaited(Duration::MAX))
+            {
                 log::warn!(
                     "Commit is waiting for the watermark, and that of {:?} stands still. Nothing \
                      more is stored or acknowledged until it moves.",
@@ -202,9 +231,12 @@ impl<A> Session<A> {
         let recorded = Recorded {
             splits,
             turn,
+            time: now(),
             finished,
         };
-        element.last_entry = matters.then(|| self.ledger.record(number, recorded, reported));
-        Ok(element.last_entry)
+        let entry = matters.then(|| self.ledger.record(number, recorded, reported));
+        element.last_entry = entry;
+        self.note_wait();
+        Ok(entry)
     }
 }

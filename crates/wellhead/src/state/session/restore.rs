@@ -73,15 +73,14 @@ impl<A> Session<A> {
             marks.push(position.and_then(|position| position.mark));
             splits.push(split);
         }
-        let ticket = fresh_ticket();
-        let mut restriction = ReadRestriction::initial(bounds, ticket);
+        let mut restriction = ReadRestriction::initial(bounds, fresh_ticket());
         if let ReadRestriction::Reading(reading) = &mut restriction {
             reading.resume.watermark = watermark.max(self.ledger.first_watermark());
             if marks.iter().any(Option::is_some) {
                 reading.mark = Some(Marks(marks).encode()?);
             }
+            self.add_element(splits, &reading.resume);
         }
-        self.elements.add(splits, ticket);
         Ok(restriction)
     }
 
@@ -126,7 +125,7 @@ impl<A> Session<A> {
         self.urgent
             .extend(change.map(|change| (split.clone(), Some(change))));
         polling.resume.watermark = polling.resume.watermark.max(self.ledger.first_watermark());
-        self.elements.add(vec![split], polling.resume.ticket);
+        self.add_element(vec![split], &polling.resume);
         Ok(polling)
     }
 

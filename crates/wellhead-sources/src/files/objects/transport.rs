@@ -1,23 +1,32 @@
-//! Sits between `object_store` and its HTTP client, for two things that it lacks.
+//! Sits between `object_store` and its HTTP client, for four things that it lacks.
 //!
 //! It fails a whole listing over one key that is no path by its rules, such as one with a newline or
 //! two slashes in a row, and drops the slash from a folder's key. So keys reach it in hexadecimal.
-//! And its errors hold neither the status nor the code as values, but do hold the server's text.
+//! Its errors hold neither the status nor the code as values, but do hold the server's text. And it
+//! cannot delete on a condition, so a conditional HEAD is turned into a DELETE here. Its time
+//! limit is the same for an upload of any size.
 
 use std::error::Error as _;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Duration;
 
 use object_store::ClientOptions;
 use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpResponse, HttpService, ReqwestConnector,
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+    ReqwestConnector,
 };
 use object_store::path::Path;
 use regex::bytes::{Captures, Regex};
 use wellhead_core::{Error, ErrorKind, Result};
 
+/// That of `object_store`.
+const TIME_LIMIT: Duration = Duration::from_secs(30);
+/// In bytes a second.
+const SLOWEST_UPLOAD: u64 = 256 << 10;
+
 /// What became of the last attempt at a request.
 #[derive(Clone, Debug, Default)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     /// It could not be signed.
     #[default]
     NotSent,
@@ -26,52 +35,98 @@ pub(super) enum Outcome {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Answer {
-    pub(super) status: u16,
-    /// S3's code for an error.
-    pub(super) code: String,
+pub(crate) struct Answer {
+    pub(crate) status: u16,
+    /// The server's code for an error of a listing.
+    pub(crate) code: String,
     /// Where the server says that the bucket is.
-    pub(super) region: Option<String>,
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
+    pub(crate) region: Option<String>,
 }
 
-/// Goes into the extensions of a listing's request.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Trace(Arc<Mutex<Outcome>>);
+type Rewrite = Arc<dyn Fn(&mut HttpRequest) -> object_store::Result<()> + Send + Sync>;
+
+/// Goes into the extensions of a request.
+#[derive(Clone, Default)]
+pub(crate) struct Trace {
+    outcome: Arc<Mutex<Outcome>>,
+    is_listing: bool,
+    rewrite: Option<Rewrite>,
+}
 
 impl Trace {
-    pub(super) fn outcome(&self) -> Outcome {
-        self.0
+    pub(crate) fn of_listing() -> Self {
+        Self {
+            is_listing: true,
+            ..Self::default()
+        }
+    }
+
+    /// For a request that `rewrite` changes before it is sent.
+    pub(super) fn rewriting(rewrite: Rewrite) -> Self {
+        Self {
+            rewrite: Some(rewrite),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn outcome(&self) -> Outcome {
+        self.outcome
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
             .clone()
     }
 
     fn set(&self, outcome: Outcome) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = outcome;
+        *self.outcome.lock().unwrap_or_else(PoisonError::into_inner) = outcome;
     }
 }
 
+pub(crate) fn is_region(name: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
+    name.len() <= 64 && name.chars().all(is_plain)
+}
+
 #[derive(Debug)]
-pub(super) struct Connector;
+pub(crate) struct Connector;
 
 impl HttpConnector for Connector {
     fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
-        Ok(HttpClient::new(Service(
-            ReqwestConnector::default().connect(options)?,
-        )))
+        let client = ReqwestConnector::default().connect(options)?;
+        Ok(HttpClient::new(Service(client, options.clone())))
     }
 }
 
 #[derive(Debug)]
-struct Service(HttpClient);
+struct Service(HttpClient, ClientOptions);
 
 #[expect(clippy::unwrap_used, reason = "the expressions are constant")]
 static ELEMENTS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-    [r"(?-u)<(Key|Prefix)>([^<]*)<", r"<Code>(\w{1,64})</Code>"]
-        .map(|text| Regex::new(text).unwrap())
+    [
+        r"(?-u)<(Key|Name|Prefix)>([^<]*)<",
+        r"<Code>(\w{1,64})</Code>",
+    ]
+    .map(|text| Regex::new(text).unwrap())
 });
 
 impl Service {
+    async fn send(&self, request: HttpRequest) -> Result<(HttpResponse, Outcome), HttpError> {
+        let size = request.body().content_length() as u64;
+        let client = match Duration::from_secs(size / SLOWEST_UPLOAD) {
+            needed if needed < TIME_LIMIT / 2 => self.0.clone(),
+            needed => ReqwestConnector::default()
+                .connect(&self.1.clone().with_timeout(TIME_LIMIT + needed))
+                .map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?,
+        };
+        let response = client.execute(request).await?;
+        let answer = Answer {
+            status: response.status().as_u16(),
+            code: String::new(),
+            region: None,
+        };
+        Ok((response, Outcome::Answered(answer)))
+    }
+
     async fn list(&self, request: HttpRequest) -> Result<(HttpResponse, Outcome), HttpError> {
         let (mut head, body) = self.0.execute(request).await?.into_parts();
         let (body, [names, code]) = (body.bytes().await?, &*ELEMENTS);
@@ -83,7 +138,7 @@ impl Service {
             code: code.unwrap_or_default(),
             region: (head.headers.get("x-amz-bucket-region"))
                 .and_then(|region| region.to_str().ok())
-                .filter(|region| super::settings::is_region(region))
+                .filter(|region| is_region(region))
                 .map(Into::into),
         });
         let in_hex = |found: &Captures<'_>| {
@@ -96,8 +151,9 @@ impl Service {
         // Any other page of XML or HTML would be read as a listing with no keys.
         // And one that is cut short with no way to its next page, as the last.
         let has = |text: &str| memchr::memmem::find(&body, text.as_bytes()).is_some();
-        let is_listing = has("<ListBucketResult")
-            && (!has("<IsTruncated>true") || has("<NextContinuationToken>"));
+        let is_listing = has("<EnumerationResults")
+            || has("<ListBucketResult")
+                && (!has("<IsTruncated>true") || has("<NextContinuationToken>"));
         let body = if is_listing {
             names.replace_all(&body, in_hex).into_owned()
         } else {
@@ -110,12 +166,19 @@ impl Service {
 
 #[async_trait::async_trait]
 impl HttpService for Service {
-    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+    async fn call(&self, mut request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let Some(trace) = request.extensions().get::<Trace>().cloned() else {
             return self.0.execute(request).await;
         };
         let server = request.uri().host().unwrap_or_default().to_owned();
-        match self.list(request).await {
+        if let Some(rewrite) = &trace.rewrite {
+            rewrite(&mut request).map_err(|error| HttpError::new(HttpErrorKind::Unknown, error))?;
+        }
+        let answered = match trace.is_listing {
+            true => self.list(request).await,
+            false => self.send(request).await,
+        };
+        match answered {
             Ok((response, outcome)) => {
                 trace.set(outcome);
                 Ok(response)
@@ -133,7 +196,7 @@ impl HttpService for Service {
 }
 
 /// The key of an object in a listing that came through here.
-pub(super) fn key_of(location: &Path) -> Result<String> {
+pub(crate) fn key_of(location: &Path) -> Result<String> {
     let decode = || {
         let pairs = location.as_ref().as_bytes().chunks(2);
         let bytes = pairs.map(|pair| u8::from_str_radix(str::from_utf8(pair).ok()?, 16).ok());
@@ -143,7 +206,7 @@ pub(super) fn key_of(location: &Path) -> Result<String> {
     decode().ok_or_else(|| {
         Error::new(
             ErrorKind::Transient,
-            format!("S3 listed a key that cannot be read: {location}"),
+            format!("the server listed a key that cannot be read: {location}"),
         )
     })
 }

@@ -1,0 +1,1 @@
+"""Formats, schemas and bad rows, for every source that decodes rows."""

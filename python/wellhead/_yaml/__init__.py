@@ -1,0 +1,1 @@
+"""What the transforms for Beam YAML make of their configuration."""
