@@ -11,7 +11,8 @@ from support.clusters import Flink, Prism, installed, leave_out
 from support.journal import Journal
 from support.kafka import Broker
 from support.pipelines import pipeline
-from support.servers import free_port, server
+from support.servers import free_port, server, wait_for
+from wellhead._beam import worker
 
 pytest_plugins = ["support.selection", "support.kills"]
 
@@ -133,6 +134,17 @@ def _no_cloud(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+
+
+@pytest.fixture(autouse=True)
+def _no_job_is_left():
+    """One that has state would take a later test's failed bundle for its own, and warn of it."""
+    yield
+    try:
+        wait_for(lambda: not worker._jobs, "the test's jobs to end")
+    finally:
+        for job in list(worker._jobs):
+            job.end()
 
 
 @pytest.fixture

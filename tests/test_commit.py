@@ -2,6 +2,7 @@
 
 import math
 import re
+import threading
 import time
 
 import apache_beam as beam
@@ -23,7 +24,7 @@ from wellhead import (
     State,
     Watch,
 )
-from wellhead._beam import worker
+from wellhead._beam import shutdowns, worker
 from wellhead._state import sessions
 
 local = pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
@@ -86,10 +87,11 @@ class Unconnected(beam.DoFn):
 
 @pytest.mark.parametrize("sink", [beam.ParDo(Unconnected()), beam.Map(lambda _: 1 / 0)])
 def test_a_failed_sink_commits_nothing_even_if_the_last_step_still_runs(
-    sink, prism, state, journal, monkeypatch, warnings
+    sink, prism, state, journal, monkeypatch, warnings, request
 ):
-    # Prism may start that step in the moment before it ends the job. Here it surely runs.
-    monkeypatch.setattr(worker, "on_shutdown", lambda call: None)
+    # Prism may start that step in the moment before it ends the job. Here it surely runs, because
+    # the sessions are closed only after the test.
+    monkeypatch.setattr(worker, "on_shutdown", request.addfinalizer)
 
     def read(p):
         return p | ReadFromUnboundedSource(Source([records("a")], journal), 0, state=state)
@@ -305,3 +307,32 @@ def test_acknowledging_before_a_shuffle_without_state_is_warned_of(
 
     run(build)
     assert sum("before Spread has them" in w for w in warnings()) == (acknowledges and shuffle)
+
+
+def test_a_job_that_is_cancelled_while_it_opens_its_state_frees_the_name(
+    prism, state, journal, monkeypatch
+):
+    opening, cancelled, opened = threading.Event(), threading.Event(), threading.Event()
+    join = sessions.join
+
+    def join_late(*arguments):
+        cache = worker.present_worker().bundle_processor_cache
+        shutdowns.call_after(cache, cancelled.set)
+        opening.set()
+        assert cancelled.wait(60)
+        try:
+            return join(*arguments)
+        finally:
+            opened.set()
+
+    def build(p):
+        read = p | ReadFromUnboundedSource(Source([records("a")], journal), 0, state=state)
+        read | beam.Reshuffle() | journal.sink() | Commit(state)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sessions, "join", join_late)
+        with prism.job(build) as job:
+            job.wait_for(opening.is_set, "the first bundle")
+        assert opened.wait(60)
+    prism.run(build)
+    assert journal.values("out") == ["a"]

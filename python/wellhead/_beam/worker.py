@@ -17,6 +17,7 @@ from typing import Any
 from apache_beam.portability.api import beam_fn_api_pb2
 from apache_beam.runners.worker import sdk_worker
 
+from wellhead._beam import shutdowns
 from wellhead._beam.internals import callers
 from wellhead._log import LOGGER, warn_throttled
 
@@ -106,6 +107,7 @@ def _counted(do_instruction: Callable[[Any, Any], Any], worker: Any, request: An
 
 def count_bundles() -> None:
     """Has every worker of this process count its bundles from now on, whatever its environment."""
+    shutdowns.note_all()
     with _changed:
         present = sdk_worker.SdkWorker.do_instruction
         if not hasattr(present, "counts_bundles"):
@@ -156,7 +158,7 @@ def hold_bundles(job: str) -> list[threading.Event]:
         _held.add(job)
         ended = {cache: threading.Event() for cache, name in _job_names.items() if name == job}
     for cache, event in ended.items():
-        _after_shutdown(cache, event.set)
+        shutdowns.call_after(cache, event.set)
     _wait_for_open_bundles()
     return [*ended.values()]
 
@@ -178,19 +180,7 @@ def on_shutdown(call: Callable[[], None]) -> None:
 
     A DoFn's `teardown` does not tell: Beam also calls it after a minute without a bundle.
     """
-    _after_shutdown(present_worker().bundle_processor_cache, call)
-
-
-def _after_shutdown(cache: Any, call: Callable[[], None]) -> None:
-    shutdown = cache.shutdown
-
-    def shut_down() -> None:
-        try:
-            shutdown()
-        finally:
-            call()
-
-    vars(cache).update(shutdown=shut_down)
+    shutdowns.call_after(present_worker().bundle_processor_cache, call)
 
 
 class Job:
