@@ -486,6 +486,7 @@ def test_the_state_grows_with_the_live_files():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_idle_files_are_seldom_looked_at_and_a_busy_one_often():
     for n in range(10_000):
         append(f"{n}.log", f"{n}\n")

@@ -19,7 +19,9 @@ from support.pipelines import pipeline
 from support.written import files_in, numbers_in, staged_in
 from wellhead import ReadFiles, State, WriteFiles
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+# Some tests run hundreds of jobs, beside other tests. The limit only ends one that has hung.
+SECONDS = 1800
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(SECONDS)]
 
 # A step is a call that makes something last, or the look at a staged file before each rename.
 _FAULT_AT_STEP = """
@@ -122,7 +124,7 @@ def preloaded(tmp_path):
     return lambda function, *arguments: children.call(
         function,
         *map(str, arguments),
-        seconds=600,
+        seconds=SECONDS,
         env={**os.environ, "LD_PRELOAD": str(tmp_path / "fault.so")},
     )
 

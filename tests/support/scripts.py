@@ -48,8 +48,12 @@ class Script:
         return wait_for(holds, what, seconds)
 
     def children(self):
-        tasks = Path(f"/proc/{self.process.pid}/task").glob("*/children")
-        return [int(child) for task in tasks for child in task.read_text().split()]
+        found = []
+        for thread in Path(f"/proc/{self.process.pid}/task").iterdir():
+            # A thread may end meanwhile.
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                found += map(int, (thread / "children").read_text().split())
+        return found
 
     def send(self, number):
         """As a terminal does, to the whole group."""
