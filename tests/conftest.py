@@ -12,7 +12,9 @@ from support.journal import Journal
 from support.kafka import Broker
 from support.pipelines import pipeline
 from support.servers import free_port, server, wait_for
+from wellhead import _log
 from wellhead._beam import worker
+from wellhead._state import sessions
 
 pytest_plugins = ["support.selection", "support.kills"]
 
@@ -143,8 +145,17 @@ def _no_job_is_left():
     try:
         wait_for(lambda: not worker._jobs, "the test's jobs to end")
     finally:
-        for job in list(worker._jobs):
-            job.end()
+        for running in list(sessions._running.values()):
+            if running.job in worker._jobs:
+                running.close()
+
+
+@pytest.fixture(autouse=True)
+def _no_warning_is_held_back():
+    """An earlier test may have given the same one."""
+    with _log._lock:
+        _log._quiet_until.clear()
+        _log._held_back.clear()
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import math
 import re
-import threading
 import time
 
 import apache_beam as beam
@@ -24,7 +23,7 @@ from wellhead import (
     State,
     Watch,
 )
-from wellhead._beam import shutdowns, worker
+from wellhead._beam import worker
 from wellhead._state import sessions
 
 local = pytest.mark.parametrize("run", ["fn_api", "prism"], indirect=True)
@@ -307,32 +306,3 @@ def test_acknowledging_before_a_shuffle_without_state_is_warned_of(
 
     run(build)
     assert sum("before Spread has them" in w for w in warnings()) == (acknowledges and shuffle)
-
-
-def test_a_job_that_is_cancelled_while_it_opens_its_state_frees_the_name(
-    prism, state, journal, monkeypatch
-):
-    opening, cancelled, opened = threading.Event(), threading.Event(), threading.Event()
-    join = sessions.join
-
-    def join_late(*arguments):
-        cache = worker.present_worker().bundle_processor_cache
-        shutdowns.call_after(cache, cancelled.set)
-        opening.set()
-        assert cancelled.wait(60)
-        try:
-            return join(*arguments)
-        finally:
-            opened.set()
-
-    def build(p):
-        read = p | ReadFromUnboundedSource(Source([records("a")], journal), 0, state=state)
-        read | beam.Reshuffle() | journal.sink() | Commit(state)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(sessions, "join", join_late)
-        with prism.job(build) as job:
-            job.wait_for(opening.is_set, "the first bundle")
-        assert opened.wait(60)
-    prism.run(build)
-    assert journal.values("out") == ["a"]

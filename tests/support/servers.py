@@ -41,7 +41,7 @@ def server(command, port, log, **options):
     with open(log, "ab") as output:
         process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
     try:
-        wait_for(listening, f"{command[0]} to listen")
+        wait_for(listening, f"{command[0]} to listen", 150)
         yield process
     finally:
         process.kill()

@@ -107,7 +107,6 @@ def _counted(do_instruction: Callable[[Any, Any], Any], worker: Any, request: An
 
 def count_bundles() -> None:
     """Has every worker of this process count its bundles from now on, whatever its environment."""
-    shutdowns.note_all()
     with _changed:
         present = sdk_worker.SdkWorker.do_instruction
         if not hasattr(present, "counts_bundles"):
