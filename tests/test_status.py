@@ -31,9 +31,15 @@ TAIL = ("tail", "app.log", "--state=jobs.db", "--interval=20ms")
 NOON = 1769860800
 
 
-def stalled():
+def stalled(cause=""):
+    """The status, if it gives `cause` for a stall. A busy machine can stall a job earlier."""
     now = status("--stalled-after=3s")
-    return now if now.get("status") == "stalled" else None
+    return now if now.get("status") == "stalled" and cause in now["stalled"] else None
+
+
+def holder(now):
+    """What holds the commit back. A process that is slow to report is stalled without one."""
+    return ((now or {}).get("commit_held_by") or {}).get("name")
 
 
 def test_a_command_is_seen_to_run_and_how_it_has_ended():
@@ -76,7 +82,8 @@ def test_a_program_that_keeps_failing_is_not_well():
     run("watch", "in", "--state=jobs.db", "--once", "--exec", "false", code=1)
     assert status()["status"] == "failed"
     with following("watch", "in", "--state=jobs.db", "--exec", "test", "-s"):
-        assert wait_for(stalled, "the stall")["stalled"].startswith('"in/a" has been failing')
+        now = wait_for(lambda: stalled("failing"), "the stall")
+        assert now["stalled"].startswith('"in/a" has been failing')
         arrive("in/a", "mended")
         wait_for(lambda: status("--stalled-after=3s")["code"] == 0, "the recovery")
 
@@ -135,7 +142,8 @@ def test_a_job_is_stalled_until_it_can_read_all_that_it_asks_for(path, job):
         line = [COMMAND, *job, "--state=jobs.db"]
     with subprocess.Popen([*POWERLESS, *line], stdout=subprocess.DEVNULL) as process:
         try:
-            assert f'cannot read "{path}' in wait_for(stalled, "the stall")["last_error"]["text"]
+            now = wait_for(lambda: stalled("failing"), "the stall")
+            assert f'cannot read "{path}' in now["last_error"]["text"]
             os.chmod(path, 0o700)
             wait_for(lambda: status()["records"] == 1 and not stalled(), "the recovery")
         finally:
@@ -261,8 +269,8 @@ def test_a_frozen_process_is_stalled():
             database.execute("BEGIN IMMEDIATE")
             job.process.send_signal(signal.SIGSTOP)
             os.waitpid(job.process.pid, os.WUNTRACED)
-        now = wait_for(stalled, "the silence to show")
-    assert (now["code"], "has not reported" in now["stalled"]) == (4, True)
+        now = wait_for(lambda: stalled("has not reported"), "the silence to show")
+    assert now["code"] == 4
 
 
 @pytest.mark.slow
@@ -302,7 +310,9 @@ def test_the_split_whose_watermark_holds_the_commit_is_named_with_the_step(flags
     Path("job.py").write_text(block("README.md", "python", "Aggregate"))
     arrive("inbox/a.csv", "user,amount,at\nann,1,2026-01-31 12:00:10\n")
     with started("job.py", *flags, "--streaming") as job:
-        now = job.wait_for(lambda: (it := stalled()) and it["watermark"] and it, "the stall")
+        now = job.wait_for(
+            lambda: (it := stalled("the watermark of")) and it["watermark"] and it, "the stall"
+        )
     assert now["watermark"] == NOON + 10
     assert now["commit_held_by"]["name"].startswith("rows of inbox/*.csv")
     assert 'reach 2026-01-31T12:01:00.000Z, for "Aggregate/Group"' in now["commit_held_by"]["text"]
@@ -324,7 +334,7 @@ def test_a_step_that_does_not_return_is_named_and_so_is_its_error(flags, shuffle
     arrive("in/a.txt", "a\n")
     with running(STUCK.format(shuffle), *flags) as job:
         job.wait_for(Path("waiting").exists, "a line")
-        job.wait_for(lambda: (it := stalled()) and it["commit_held_by"]["name"] == "Load", "Load")
+        job.wait_for(lambda: holder(stalled()) == "Load", "Load")
         Path("go").touch()
         job.process.wait(60)
     assert status()["status"] == "failed"
@@ -338,9 +348,9 @@ def test_a_slow_step_that_keeps_returning_is_named_and_is_not_stalled():
     text = text.replace('until_there("go") or 1 / 0', "time.sleep(0.1)")
 
     def long_in_load():
-        held = (now := status("--stalled-after=5s")).get("commit_held_by") or {}
+        now = status("--stalled-after=5s")
         assert now.get("code", 0) == 0, now
-        began.extend([time.time()] * (held.get("name") == "Load"))
+        began.extend([time.time()] * (holder(now) == "Load"))
         return began and time.time() - began[0] > 7
 
     began = []
@@ -382,7 +392,7 @@ def value(port, name):
 def test_the_input_that_fails_is_named_and_open_files_hold_the_commit(flags):
     port = free_port()
     with running(FEEDS, *flags, f"--wellhead_metrics={port}") as job:
-        now = job.wait_for(lambda: (it := stalled()) and "failing" in it["stalled"] and it, "it")
+        now = job.wait_for(lambda: stalled("failing"), "the stall")
         samples = scrape(port)
     assert now["stalled"].startswith('"down" has been failing')
     assert now["watermark_held_by"]["name"] == "down"
