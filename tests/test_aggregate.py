@@ -1,10 +1,10 @@
 """Aggregate gives what Beam's GroupBy gives, and refuses what it cannot."""
 
-import ast
 import datetime
 import math
 import pickle
 import random
+import re
 import uuid
 from decimal import Decimal
 from typing import NamedTuple
@@ -169,7 +169,7 @@ def test_it_equals_beams_group_by_with_late_rows(late, seed, prism, journal):
     timings = {timing for _, _, timing, _ in results}
     assert (late == "dropped") == (timings == {1})
     if late != "added" and isinstance(windows, FixedWindows):
-        assert 0 < sum(ast.literal_eval(row)["rows"] for *_, row in results) < given
+        assert 0 < sum(int(re.search(r"'rows': (\d+)", row)[1]) for *_, row in results) < given
 
 
 def test_windows_before_1970_close_one_by_one_on_prism(prism, journal):

@@ -5,6 +5,7 @@ import graphlib
 from pathlib import Path
 
 import wellhead
+from wellhead._parsing import tree_of
 
 PACKAGE = Path(wellhead.__file__).parent
 # Each may import from those after it, as docs/internals.md has them.
@@ -19,7 +20,7 @@ LAYERS = [
     ["_exported"],
     ["_contracts", "_beam"],
     ["_arguments", "_log", "_main_classes", "_pickled_paths"],
-    ["_time", "_native"],
+    ["_parsing", "_time", "_native"],
 ]
 
 
@@ -33,7 +34,7 @@ MODULES = {*FILES, "wellhead._native"}
 
 def imports_of(path):
     """All of them: within functions and for type checkers too."""
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(tree_of(path.read_text())):
         if isinstance(node, ast.Import):
             names = [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):

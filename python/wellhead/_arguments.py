@@ -8,6 +8,8 @@ from typing import TypeVar
 
 from apache_beam import coders
 
+from wellhead._parsing import collector_paused
+
 T = TypeVar("T")
 
 LARGEST_COUNT = 2**63 - 1
@@ -57,7 +59,9 @@ def check_takes(
 ) -> None:
     """Fails unless `value` can be called with such arguments, where Python can tell."""
     try:
-        inspect.signature(value, follow_wrapped=False).bind(*arguments, **dict.fromkeys(keywords))
+        with collector_paused():  # A built-in function's signature is parsed from text.
+            signature = inspect.signature(value, follow_wrapped=False)
+        signature.bind(*arguments, **dict.fromkeys(keywords))
     except ValueError:
         pass
     except TypeError as error:

@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
+from wellhead._parsing import tree_of
+
 
 @dataclass(frozen=True)
 class _Import:
@@ -69,7 +71,7 @@ def _bindings_of(node: ast.AST) -> Iterator[tuple[str, _Binding]]:
 @functools.lru_cache(maxsize=64)
 def _scopes_of(text: bytes | str) -> _Scopes:
     scopes: _Scopes = defaultdict(dict)
-    waiting: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
+    waiting: list[tuple[ast.AST, str]] = [(tree_of(text), "")]
     while waiting:
         node, scope = waiting.pop()
         for name, binding in _bindings_of(node):

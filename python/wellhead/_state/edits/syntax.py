@@ -9,6 +9,8 @@ from collections.abc import Iterator, Mapping
 from types import CodeType
 from typing import Any, TypeAlias
 
+from wellhead._parsing import tree_of
+
 Function: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
 _IGNORED = {"annotation", "returns", "type_comment", "type_params", "ctx", "simple"}
@@ -36,7 +38,7 @@ def text_in(path: str | None) -> bytes:
 @functools.lru_cache(maxsize=64)
 def parse(text: bytes) -> ast.Module | None:
     try:
-        return ast.parse(text) if text else None
+        return tree_of(text) if text else None
     except (SyntaxError, ValueError, RecursionError):
         return None
 
