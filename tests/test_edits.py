@@ -381,20 +381,21 @@ def pythons():
     return [sys.executable, *works]
 
 
+# The other interpreters have no Beam, so the package's own `__init__` is left out.
 READ_CODE = """
-import importlib, json, sys
+import json, sys, types
 folder, *texts = sys.argv[1:]
-sys.path.append(folder)
-read = importlib.import_module("bytecode").read
+sys.modules["wellhead"] = package = types.ModuleType("wellhead")
+package.__path__ = [folder]
+from wellhead._state.edits import assignments, bytecode, syntax
 for text in texts:
     open("job.py", "w").write(text)
     text_of_job = ("\\n\\n" + text).encode()
     job = {"__file__": "job.py"}
     exec("import typing\\nPollResult = list\\n" + text, job)
-    written = importlib.import_module("assignments").Assignments(bool)
+    written = assignments.Assignments(bool)
     feed = written.text_of(job, "", "FEED", "global")
-    reading = read(job["poll"].__code__)
-    syntax = importlib.import_module("syntax")
+    reading = bytecode.read(job["poll"].__code__)
     body = syntax.body_of(syntax.function_of(job["poll"].__code__, text_of_job))
     print(json.dumps([sorted(reading.words), [feed, body], reading.sequence]))
 """
@@ -419,7 +420,7 @@ def poll(a, *rest, b=1, **more):
 
 
 def test_every_version_of_python_reads_the_same_in_a_function():
-    folder, portable = Path(wellhead.__file__).parent / "_state" / "edits", set()
+    folder, portable = Path(wellhead.__file__).parent, set()
     for python in pythons():
         command = [python, "-IB", "-c", READ_CODE, folder, PLAIN, TIDIED, VARIED]
         plain, tidied, varied = subprocess.check_output(command, text=True).splitlines()
