@@ -29,7 +29,7 @@ YAML_EXTRAS := $(VENV)/yaml-extras
 PYTEST_LOWEST := PYTHONPATH="$(CURDIR)/$(LOWEST_BEAM)" $(PYTEST) --lowest-beam
 # The tests that rest on Beam's insides.
 BEAMS_INSIDES := $(addprefix tests/test_,beam_versions.py commit.py commit_shapes.py write_files_commits.py fn_api_runner.py long_runs.py \
-	broken_off_jobs.py fail_closed.py savepoint_formats.py status.py stopping.py yaml.py)
+	broken_off_jobs.py fail_closed.py progress.py savepoint_formats.py status.py stopping.py yaml.py)
 
 .PHONY: run kafka check test test-lowest-beam test-rust stubs fixtures soak bench bench-memory fuzz check-release lint build wheel clean
 

@@ -1,6 +1,5 @@
 """Elements, restrictions and their trackers, as Beam's interfaces want them."""
 
-import math
 from typing import Any, TypeAlias
 
 import apache_beam as beam
@@ -57,9 +56,9 @@ class RestrictionCoder(coders.Coder):
 
 class _Progress(iobase.RestrictionProgress):
     def with_completed(self, completed: int) -> iobase.RestrictionProgress:
-        # Beam estimates the emitted bytes, and has NaN until it has sized the first chunk.
-        # A split at that moment would fail, and Prism would fail the job.
-        return self if math.isnan(completed) else super().with_completed(completed)
+        # Beam's estimate of the emitted bytes is NaN until it has sized the first chunk, and may
+        # be negative. A split could fail on either, and Prism would fail the job.
+        return super().with_completed(completed) if completed > 0 else self
 
 
 class Tracker(iobase.RestrictionTracker):
@@ -81,9 +80,9 @@ class Tracker(iobase.RestrictionTracker):
         self._tracker.check_done()
 
     def current_progress(self) -> iobase.RestrictionProgress:
-        done = float(self._tracker.is_done())
-        remaining = (1 - done) * max(1, self._size)
-        return _Progress(completed=done, remaining=remaining)  # type: ignore[no-untyped-call]
+        # It is never zero, because Beam 2.76 divides by it if nothing was emitted.
+        remaining = 1.0 if self._tracker.is_done() else max(1.0, self._size)
+        return _Progress(completed=0.0, remaining=remaining)  # type: ignore[no-untyped-call]
 
     def is_bounded(self) -> bool:
         return self._tracker.is_bounded()
