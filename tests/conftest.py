@@ -1,6 +1,8 @@
+import contextlib
 import gc
 import os
 import shutil
+from warnings import warn
 
 import pytest
 
@@ -77,9 +79,29 @@ def warnings(caplog):
 
 
 @pytest.fixture(scope="session")
-def prism(tmp_path_factory):
-    with Prism.started(installed("prism"), tmp_path_factory.mktemp("prism")) as started:
-        yield started
+def _prisms(tmp_path_factory):
+    """Gives one Prism again and again, and another once that has died."""
+    with contextlib.ExitStack() as stack:
+
+        def each():
+            while True:
+                starting = Prism.started(binary, tmp_path_factory.mktemp("prism"))
+                started = stack.enter_context(starting)
+                while not (crash := started.crash()):
+                    yield started
+                warn(crash, stacklevel=1)
+
+        binary = installed("prism")
+        yield each()
+
+
+@pytest.fixture
+def prism(_prisms):
+    """Prism may crash as it clears a job away. Later tests would wait for it until their limit."""
+    started = next(_prisms)
+    yield started
+    if crash := started.crash():
+        print(crash)
 
 
 @pytest.fixture(scope="session")

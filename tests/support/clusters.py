@@ -44,11 +44,20 @@ class Prism:
     @contextlib.contextmanager
     def started(cls, binary, folder):
         port = free_port()
-        with server([binary, f"--job_port={port}", "--serve_http=false"], port, folder / "log"):
-            yield cls(port)
+        command = [binary, f"--job_port={port}", "--serve_http=false"]
+        with server(command, port, folder / "log") as process:
+            yield cls(port, process, folder / "log")
 
-    def __init__(self, port):
+    def __init__(self, port, process, log):
         self.endpoint = f"127.0.0.1:{port}"
+        self._process, self._log = process, log
+
+    def crash(self):
+        """What it has logged last, if it has died."""
+        if self._process.poll() is None:
+            return None
+        before, panic, after = self._log.read_text(errors="replace").partition("\npanic: ")
+        return f"Prism died with {self._process.returncode}: {before[-2000:]}{panic}{after[:4000]}"
 
     @contextlib.contextmanager
     def job(self, build, **options):
